@@ -1,0 +1,12 @@
+"""Users' own files in: CSV, TSV and XLSX to a series and its index.
+
+A file goes one way: bytes → rows (`text`, `workbook`) → header and column kinds (`layout`) →
+the wanted columns (`choice`) → their cells (`body`) → values (`numbers`, `dates`) → order
+(`index`) → returns (`transforms`). `reader` joins the stages and `route` serves them.
+"""
+
+from service.series.reader import read_series
+from service.series.route import make_router
+from service.series.schema import SeriesQuery, SeriesResponse
+
+__all__ = ["SeriesQuery", "SeriesResponse", "make_router", "read_series"]

@@ -1,0 +1,195 @@
+"""A column of dates or timestamps, read under one order of day and month."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from service.series.date_spellings import DateSpelling, date_spelling_of
+from service.series.schema import DateOrder
+from service.series.shapes import Group, group_by_shape
+from service.series.table import Column, Integers
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+DAY = 24 * 60 * MINUTE
+
+_PARTS: dict[DateOrder, tuple[str, str, str]] = {
+    "dmy": ("c", "b", "a"),
+    "mdy": ("c", "a", "b"),
+    "ymd": ("a", "b", "c"),
+}
+_ORDER_NAMES = {"dmy": "day-month-year", "mdy": "month-day-year", "ymd": "year-month-day"}
+_MONTHLY = {"year-month", "month-year", "quarter"}
+_Spelled = list[tuple[Group, DateSpelling]]
+
+
+class Dates(NamedTuple):
+    moments: Integers
+    """Microseconds since 1970."""
+    format: str
+    utc: bool = False
+
+    def labels(self) -> list[str]:
+        """ISO 8601, with no more precision than the moments have."""
+        moments = self.moments.view("datetime64[us]")
+        if self.format in _MONTHLY:
+            return _iso(moments, "M")
+        if self.format == "time of day":
+            return [label[11:] for label in _iso(moments, self._clock_unit())]
+        if not (self.moments % DAY).any():
+            return _iso(moments, "D")
+        return _iso(moments, self._clock_unit(), self.utc)
+
+    def _clock_unit(self) -> Literal["s", "ms", "us"]:
+        return (
+            "us" if (self.moments % 1000).any() else "ms" if (self.moments % SECOND).any() else "s"
+        )
+
+
+def _iso(
+    moments: NDArray[np.datetime64], unit: Literal["M", "D", "s", "ms", "us"], utc: bool = False
+) -> list[str]:
+    labels: list[str] = []
+    for start in range(0, len(moments), 4096):  # NumPy's wide strings then stay in the cache
+        block = moments[start : start + 4096]
+        labels += np.datetime_as_string(block, unit, "UTC" if utc else "naive").tolist()
+    return labels
+
+
+def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dates:
+    spelled: _Spelled = []
+    for group in group_by_shape(column.cells):
+        spelling = date_spelling_of(group.shape)
+        if spelling is None:
+            raise not_a_date(column, group.first)
+        spelled.append((group, spelling))
+    _refuse_mixed(column, spelled)
+
+    order, days = _choose_order(column, spelled, order)
+    local, offsets = days * DAY, np.zeros_like(days)
+    for group, spelling in spelled:
+        if spelling.part("hour"):
+            local[group.positions] += _time_of_day(column, group, spelling)
+            offset = 60 * _part(group, spelling, "zone_hour") + _part(
+                group, spelling, "zone_minute"
+            )
+            offsets[group.positions] = offset * (
+                -MINUTE if spelling.part("sign") == "-" else MINUTE
+            )
+
+    if any(len(spelling.part("year") or spelling.part("c")) == 2 for _, spelling in spelled):
+        if np.ptp(days) > 90 * 365:
+            complaint = "has a year of two digits whose century is unclear. Write years in full."
+            raise column.refuse(int(days.argmax()), "ambiguous_date", complaint)
+        notes.append("Years of two digits were read as 1950 to 2049.")
+    first = spelled[0][1]
+    form = _ORDER_NAMES[order] if first.form == "numeric" else first.form
+    # Daily data is often stamped with local midnight. In UTC it would fall on the day before.
+    if not _has_zone(first) or not (local % DAY).any():
+        return Dates(local, form)
+    return Dates(local - offsets, form, utc=True)
+
+
+def not_a_date(column: Column, position: int, reading: str = "") -> Exception:
+    return column.refuse(
+        position,
+        "invalid_date",
+        f"is not a date{reading}. Correct it, leave the row out with "
+        f"skip_rows={column.row_numbers[position]}, or ignore the dates with index_column=none.",
+        override="skip_rows",
+    )
+
+
+def _has_zone(spelling: DateSpelling) -> bool:
+    return bool(spelling.part("utc") or spelling.part("sign"))
+
+
+def _refuse_mixed(column: Column, spelled: _Spelled) -> None:
+    """Months among days, or times with and without a zone, cannot be put in order."""
+
+    def kind(spelling: DateSpelling) -> tuple[bool, ...]:
+        return spelling.form in _MONTHLY, spelling.form == "time of day", _has_zone(spelling)
+
+    for group, spelling in spelled:
+        if kind(spelling) != kind(spelled[0][1]):
+            raise not_a_date(column, group.first, " of the same kind as those above it")
+
+
+def _choose_order(
+    column: Column, spelled: _Spelled, wanted: DateOrder | None
+) -> tuple[DateOrder, Integers]:
+    """The one order under which every date exists, and the days since 1970 that it gives."""
+    numeric = [spelling for _, spelling in spelled if spelling.form == "numeric"]
+    orders: list[DateOrder] = ["dmy"]
+    if wanted:
+        orders = [wanted]
+    elif numeric:
+        # Dates with dots are never written month first.
+        orders += ["mdy"] if any(spelling.part("mark") != "." for spelling in numeric) else []
+        orders += ["ymd"] if all(len(s.part("a")) == len(s.part("c")) for s in numeric) else []
+
+    readings = {order: _days(spelled, order, len(column.cells)) for order in orders}
+    valid = {order: days for order, (days, exists) in readings.items() if exists.all()}
+    if not valid:
+        best = max(readings, key=lambda order: int(readings[order][1].sum()))
+        reading = f" when the column is read as {_ORDER_NAMES[best]}" if numeric else ""
+        raise not_a_date(column, int(readings[best][1].argmin()), reading)
+    # 15/01/24, 16/01/24 are two days in a row, not the same day in 2015 and 2016.
+    if "ymd" in valid and np.ptp(valid["ymd"]) > min(map(np.ptp, valid.values())):
+        del valid["ymd"]
+
+    (order, days), *others = valid.items()
+    for other, other_days in others:
+        if (days != other_days).any():
+            position = int((days != other_days).argmax())
+            one, two = (np.datetime64(int(each[position]), "D") for each in (days, other_days))
+            raise column.refuse(
+                position,
+                "ambiguous_date",
+                f"may be {one} or {two}, and every other date reads both ways too. "
+                f"Set date_order={order} for the first or date_order={other} for the second.",
+                override="date_order",
+            )
+    return order, days
+
+
+def _part(group: Group, spelling: DateSpelling, name: str, default: int = 0) -> Integers:
+    if spelling.part(name):
+        return group.integers(spelling.match.span(name))
+    return np.full(len(group.positions), default)
+
+
+def _days(spelled: _Spelled, order: DateOrder, count: int) -> tuple[Integers, NDArray[np.bool_]]:
+    """Days since 1970, and whether each date exists."""
+    year, month, day = np.empty((3, count), np.int64)
+    for group, spelling in spelled:
+        names = _PARTS[order] if spelling.form == "numeric" else ("year", "month", "day")
+        years = _part(group, spelling, names[0], 1970)
+        if len(spelling.part(names[0])) in (1, 2):
+            years += np.where(years < 50, 2000, 1900)
+        year[group.positions] = years
+        month[group.positions] = (
+            3 * _part(group, spelling, "quarter") - 2
+            if spelling.form == "quarter"
+            else _part(group, spelling, names[1], spelling.named_month or 1)
+        )
+        day[group.positions] = _part(group, spelling, names[2], 1)
+
+    months = (12 * (year - 1970) + month - 1).view("datetime64[M]")
+    start, end = (edge.astype("datetime64[D]").view(np.int64) for edge in (months, months + 1))
+    exists = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+    return start + day - 1, exists
+
+
+def _time_of_day(column: Column, group: Group, spelling: DateSpelling) -> Integers:
+    hour, minute, second = (_part(group, spelling, name) for name in ("hour", "minute", "second"))
+    half = spelling.part("half").lower()
+    wrong = (hour > (12 if half else 24)) | (minute > 59) | (second > 60)
+    if wrong.any():
+        raise not_a_date(column, int(group.positions[wrong.argmax()]), " with a valid time")
+    if half:
+        hour = hour % 12 + (12 if half.startswith("p") else 0)
+    fraction = _part(group, spelling, "fraction") * 10 ** (6 - len(spelling.part("fraction")))
+    microseconds: Integers = (60 * hour + minute) * MINUTE + second * SECOND + fraction
+    return microseconds

@@ -1,0 +1,190 @@
+"""Find the table in a sheet's first rows: its header, its first data row and its column kinds."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from service.problems import Problem
+from service.series.kinds import KNOWN_NAMES, VALUES, Kind, counts_up, kind_of, name_key
+from service.series.table import Report, Row, cell_at, is_blank
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[A-Z]{3}|[%$€£]|°.|[kcmµ]?[mgsl](/[sh]|[23²³])?|units?|[ymd]{2,4}([-/.][ymd]+)+"
+)
+_PROFILED_ROWS = 200
+_PROFILED_CELLS = 25
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    """A unique name for each column."""
+    headings: list[str]
+    """The header's own text for each column, or ""."""
+    kinds: list[Kind]
+    header: Row | None
+    data: list[Row]
+    """The sample's rows from the first data row on."""
+
+    def sample(self, position: int) -> list[str]:
+        """The column's cells in the sample, without headers, footers and gaps."""
+        cells = (cell_at(cells, position) for _, cells in self.data)
+        return [cell for cell in cells if kind_of(cell) == self.kinds[position]]
+
+
+def is_comment(cells: list[str]) -> bool:
+    first = cell_at(cells, 0)
+    return first.startswith("#") and kind_of(first) != "missing" and not first[1:].isdigit()
+
+
+def find_layout(sample: list[Row], header_row: int | None, report: Report) -> Layout:
+    """`header_row` is the user's override: a row number, or 0 for a file without a header."""
+    below = next((i for i, row in enumerate(sample) if row[0] > (header_row or 0)), len(sample))
+    anchor, values = _typical_row(sample, below)
+    start = _first_data_row(sample, anchor, values, below)
+    block = _last_block(sample[:start])
+    if header_row is None:
+        header = _best_header(block, values)
+    else:
+        header = next((row for row in sample if row[0] == header_row), None)
+    if header:
+        # Below the header, a row with numbers is data even if something in it is wrong.
+        numbers = {position: kind for position, kind in values.items() if kind == "number"}
+        after = range(sample.index(header) + 1, start)
+        start = next((i for i in after if _fits(sample[i][1], numbers)), start)
+
+    for number, cells in sample[:start]:
+        if is_blank(cells):
+            report.skip(number, "empty", cells)
+        elif not header or number != header[0]:
+            report.skip(number, "header" if header and number > header[0] else "title", cells)
+
+    data = sample[start:]
+    headings = _headings(header[1] if header else [], len(sample[anchor][1]), data)
+    others = [cells for number, cells in block if header and header[0] != number < data[0][0]]
+    kinds = [_column_kind(data, position) for position in range(len(headings))]
+    return Layout(_unique_names(headings, others), headings, kinds, header, data)
+
+
+def _typical_row(sample: list[Row], start: int) -> tuple[int, dict[int, Kind]]:
+    """The first row of the commonest pattern of numbers and dates, and that pattern."""
+    weights: Counter[tuple[tuple[int, Kind], ...]] = Counter()
+    firsts: dict[tuple[tuple[int, Kind], ...], int] = {}
+    for index in range(start, len(sample)):
+        cells = sample[index][1]
+        pattern = tuple(pair for pair in enumerate(map(kind_of, cells)) if pair[1] in VALUES)
+        if pattern and not is_comment(cells):
+            weights[pattern] += len(pattern) ** 2
+            firsts.setdefault(pattern, index)
+            if index > start + _PROFILED_ROWS:
+                break
+    if not weights:
+        raise Problem(422, "no_data", "The file's first rows hold no numbers.")
+    typical = max(reversed(weights), key=weights.__getitem__)
+    return firsts[typical], dict(typical)
+
+
+def _fits(cells: list[str], values: Mapping[int, Kind]) -> bool:
+    fitting = (kind_of(cell_at(cells, position)) == kind for position, kind in values.items())
+    return any(fitting) and not is_comment(cells)
+
+
+def _first_data_row(sample: list[Row], anchor: int, values: dict[int, Kind], top: int) -> int:
+    """Walk up from a typical row, through rows with gaps or mistakes, to the header's edge."""
+    dates = {position: kind for position, kind in values.items() if kind == "date"}
+    start = anchor
+    for index in range(anchor, top - 1, -1):
+        cells = sample[index][1]
+        if is_blank(cells):
+            continue
+        if index < anchor and not _is_data(cells, dates or values):
+            break
+        start = index
+    # pandas names its columns 0, 1, ... when they have no names, and its index nothing.
+    first = sample[start][1]
+    numbered = first == ["", *map(str, range(len(first) - 1))]
+    return start + 1 if numbered and 0 in values and start + 1 < len(sample) else start
+
+
+def _is_data(cells: list[str], values: Mapping[int, Kind]) -> bool:
+    if any(name_key(cell_at(cells, position)) in KNOWN_NAMES for position in values):
+        return False
+    only_gaps = all(kind_of(cell_at(cells, position)) == "missing" for position in values)
+    # A row of marks such as NA is data. A title is also empty above the numbers.
+    marked = any(cell_at(cells, position).strip("-") for position in values)
+    return _fits(cells, values) or (only_gaps and marked)
+
+
+def _last_block(rows: list[Row]) -> list[Row]:
+    """The last few rows with no empty row between them."""
+    block: list[Row] = []
+    for row in reversed(rows):
+        if not is_blank(row[1]):
+            block.insert(0, row)
+        elif block:
+            break
+    return block[-10:]
+
+
+def _best_header(block: list[Row], values: dict[int, Kind]) -> Row | None:
+    """Prefer the row that names the most columns to titles, group names, tickers and units."""
+
+    def covered(cells: list[str]) -> int:
+        return sum(bool(cell_at(cells, position)) for position in values)
+
+    def merit(row: Row) -> tuple[int, ...]:
+        names = [cell.strip() for cell in row[1] if cell.strip()]
+        return (
+            len(names) > 1 and covered(row[1]) >= len(values) - 1,
+            sum(name_key(name) in KNOWN_NAMES for name in names),
+            len({name for name in names if kind_of(name) == "text"}),
+            -sum(bool(_UNIT.fullmatch(name)) for name in names),
+            row[0],
+        )
+
+    candidates = [
+        (number, cells)
+        for number, cells in block
+        if not cell_at(cells, 0).lower().startswith(("sep=", "```"))
+        and covered(cells) + any(cell_at(cells, position) for position in values if position)
+        >= min(2, len(values))
+    ]
+    return max(candidates, key=merit, default=None)
+
+
+def _headings(header: list[str], width: int, data: list[Row]) -> list[str]:
+    headings = [" ".join(cell.split()) for cell in header]
+    if headings:
+        headings[0] = headings[0].lstrip("# ")
+    # R writes row names in a first column that the header leaves out.
+    if len(headings) == width - 1 > 0:
+        firsts = [cells[0] for _, cells in data[:_PROFILED_CELLS] if len(cells) == width]
+        if firsts[:1] == ["1"] and counts_up(firsts) and cell_at(data[0][1], width - 1):
+            headings.insert(0, "")
+    return headings + [""] * (width - len(headings))
+
+
+def _unique_names(headings: list[str], other_rows: list[list[str]]) -> list[str]:
+    """Complete absent and repeated names from the other header rows, as in `Close AAPL`."""
+    names = list(headings)
+    for cells in other_rows:
+        repeats, spanning = Counter(names), ""
+        for position, name in enumerate(names):
+            spanning = cell_at(cells, position) or spanning  # a merged cell covers its neighbours
+            if name and repeats[name] > 1:
+                names[position] = f"{name} {spanning}".strip()
+            elif name_key(cell_at(cells, position)) in KNOWN_NAMES and (not name or not position):
+                names[position] = name if name_key(name) in KNOWN_NAMES else spanning
+    repeats = Counter(names)
+    return [
+        (name if repeats[name] == 1 else f"{name} ({position})") if name else f"column {position}"
+        for position, name in enumerate(names, 1)
+    ]
+
+
+def _column_kind(data: list[Row], position: int) -> Kind:
+    kinds = (kind_of(cells[position]) for _, cells in data if position < len(cells))
+    counts = Counter(islice((kind for kind in kinds if kind != "missing"), _PROFILED_CELLS))
+    return max(counts, key=lambda kind: (counts[kind], kind != "text"), default="missing")

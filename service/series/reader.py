@@ -1,0 +1,164 @@
+"""A file's bytes to a series, its index and an account of how they were read."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from service.problems import Problem
+from service.series.body import collect, refuse_short_header, without_rows
+from service.series.choice import Wanted, choose_columns, choose_index, numeric_columns
+from service.series.index import Timeline, build_timeline
+from service.series.layout import Layout, find_layout
+from service.series.numbers import Numbers, NumberStyle, read_numbers, shown_decimal
+from service.series.schema import ReadAs, SeriesQuery, SeriesResponse, TakenColumn
+from service.series.table import Column, Floats, Report, Row, Sheet, quoted
+from service.series.text import read_text
+from service.series.transforms import Source, apply_transforms
+from service.series.workbook import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE, read_workbook
+
+SAMPLE_ROWS = 1200
+SAMPLE_CELLS = 200_000
+MAX_COLUMNS = 16_384
+
+
+def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> SeriesResponse:
+    """Read a CSV, TSV or XLSX file. Raises `Problem` for one that is wrong or ambiguous."""
+    report = Report()
+    sheet = _open(data, query, max_unpacked_bytes, report)
+    rows = without_rows(sheet.rows, query.skip_rows, report) if query.skip_rows else sheet.rows
+    sample, complete = _take_sample(rows)
+    missing = frozenset(mark.strip().casefold() for mark in query.missing)
+    layout = find_layout(sample, query.header_row, report)
+    refuse_short_header(layout, sheet.separator)
+
+    index = choose_index(layout, query.index_column)
+    numeric = numeric_columns(layout, index, complete)
+    wanted = choose_columns(layout, numeric, query)
+    index_positions = index.positions if index else []
+    positions = list(dict.fromkeys([*index_positions, *(each.position for each in wanted)]))
+    columns = collect(
+        chain(layout.data, rows),
+        layout,
+        positions,
+        index,
+        separator=sheet.separator,
+        empty_is_missing=not index and query.empty_rows == "missing",
+        report=report,
+    )
+
+    numeric_cells = (
+        cells[place] for _, cells in layout.data for place in numeric if place < len(cells)
+    )
+    style = NumberStyle(query.decimal, shown_decimal(numeric_cells), sheet.separator, missing)
+    numbers = [_read_column(columns[each.position], style, report) for each in wanted]
+    timeline = Timeline(np.arange(len(numbers[0].values)), None, "as_in_file")
+    if index:
+        index_columns = [columns[position] for position in index_positions]
+        timeline = build_timeline(index, index_columns, query, style, report)
+    sources = [
+        Source(columns[each.position], read.values, each.transform)
+        for each, read in zip(wanted, numbers, strict=True)
+    ]
+    series, kept = apply_transforms(sources, timeline.positions, list(columns.values()), report)
+
+    taken = [_describe(layout, *each) for each in zip(wanted, numbers, series, strict=True)]
+    _add_notes(wanted, timeline, report)
+    single = len(taken) == 1
+    read_as = ReadAs(
+        format="text" if sheet.name is None else "xlsx",
+        encoding=sheet.encoding,
+        separator=sheet.separator,
+        sheet=sheet.name,
+        header_row=layout.header[0] if layout.header else None,
+        column=taken[0].column if single else [each.column for each in taken],
+        transform=taken[0].transform if single else [each.transform for each in taken],
+        taken=taken,
+        columns=[layout.names[position] for position in numeric],
+        index_column=" + ".join(layout.names[position] for position in index_positions) or None,
+        date_format=timeline.date_format,
+        order=timeline.order,
+        rows=len(kept),
+        skipped_count=report.counts.total(),
+        skipped_rows=sorted(report.skipped, key=lambda skipped: skipped.row),
+        notes=list(dict.fromkeys(report.notes)),
+    )
+    lists = {each.name: _with_nulls(values) for each, values in zip(wanted, series, strict=True)}
+    return SeriesResponse.model_construct(
+        series=lists[wanted[0].name] if single else lists,
+        index=timeline.labels and list(map(timeline.labels.__getitem__, kept.tolist())),
+        read_as=read_as,
+    )
+
+
+def _open(data: bytes, query: SeriesQuery, max_unpacked_bytes: int, report: Report) -> Sheet:
+    if not data or data.isspace():
+        detail = "The file is empty. Send it as the body, as with curl --data-binary @FILE."
+        raise Problem(422, "no_data", detail)
+    if data.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
+        return read_workbook(data, query.sheet, max_unpacked_bytes, report.notes)
+    return read_text(data, query)
+
+
+def _take_sample(rows: Iterator[Row]) -> tuple[list[Row], bool]:
+    """The first rows, from which the layout is found, and whether they are all that there is."""
+    sample: list[Row] = []
+    cell_count = 0
+    for number, cells in rows:
+        if len(cells) > MAX_COLUMNS:
+            raise Problem(
+                422,
+                "too_many_columns",
+                f"Row {number} has {len(cells):,} fields; the limit is {MAX_COLUMNS:,}. A series "
+                "runs down a column. (curl -d removes line breaks: use --data-binary.)",
+                row=number,
+            )
+        sample.append((number, cells))
+        cell_count += len(cells)
+        if len(sample) == SAMPLE_ROWS or cell_count > SAMPLE_CELLS:
+            return sample, False
+    return sample, True
+
+
+def _read_column(column: Column, style: NumberStyle, report: Report) -> Numbers:
+    numbers = read_numbers(column, style)
+    if np.isnan(numbers.values).all():
+        detail = f"Column {quoted(column.name)} holds no numbers."
+        raise Problem(422, "no_data", detail, column=column.name)
+    if numbers.assumed:
+        report.notes.append(
+            f"The point in {quoted(column.name)} was read as a decimal point. "
+            "If it marks thousands, set decimal=comma."
+        )
+    return numbers
+
+
+def _describe(layout: Layout, wanted: Wanted, numbers: Numbers, series: Floats) -> TakenColumn:
+    return TakenColumn(
+        name=wanted.name,
+        column=layout.names[wanted.position],
+        transform=wanted.transform,
+        decimal=numbers.decimal,
+        unit=numbers.unit,
+        missing=int(np.isnan(series).sum()),
+    )
+
+
+def _add_notes(wanted: list[Wanted], timeline: Timeline, report: Report) -> None:
+    if timeline.order == "unsorted":
+        report.notes.append("The rows were out of order and have been sorted. Check the dates.")
+    if timeline.order == "as_in_file" and any(each.transform != "none" for each in wanted):
+        report.notes.append("With no dates, the first row was taken to be the oldest.")
+    for each in wanted:
+        if len(wanted) > 1 and not each.name.isidentifier():
+            report.notes.append(
+                f"A model cannot use the name {quoted(each.name)}. "
+                f"Rename it, as in column=y:{each.name}."
+            )
+
+
+def _with_nulls(values: Floats) -> list[float | None]:
+    listed: list[float | None] = values.tolist()
+    for position in np.flatnonzero(np.isnan(values)).tolist():
+        listed[position] = None
+    return listed

@@ -1,0 +1,53 @@
+"""POST /v1/series."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from service.series.reader import read_series
+from service.series.schema import SeriesQuery, SeriesResponse
+
+_EXAMPLE = """\
+Date,Open,High,Low,Close,Adj Close,Volume
+2024-03-08,101.90,103.10,101.20,102.75,101.72,1204300
+2024-03-07,100.40,102.30,100.10,101.85,100.83,1388100
+2024-03-06,null,null,null,null,null,null
+2024-03-05,101.10,101.60,99.70,100.20,99.20,1520900
+2024-03-04,100.00,101.45,99.80,101.05,100.04,1101700
+"""
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+_REQUEST_BODY = {
+    "required": True,
+    "description": "The file itself, not a form. Its content decides how it is read.",
+    "content": {
+        "text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE},
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": _FILE,
+        "application/octet-stream": _FILE,
+    },
+}
+
+
+def make_router(max_unpacked_bytes: int) -> APIRouter:
+    router = APIRouter()
+
+    def answer(data: bytes, query: SeriesQuery) -> Response:
+        # Serialized here, because FastAPI would write a million values on the event loop.
+        body = read_series(data, query, max_unpacked_bytes).model_dump_json()
+        return Response(body, media_type="application/json")
+
+    @router.post(
+        "/v1/series",
+        summary="Read a series from a CSV, TSV or XLSX file",
+        operation_id="series",
+        response_model=SeriesResponse,
+        openapi_extra={"requestBody": _REQUEST_BODY},
+    )
+    async def series(request: Request, query: Annotated[SeriesQuery, Query()]) -> Response:
+        """Send the file as it was saved. `series` and `index` fit the other requests as they are,
+        and `read_as` tells how the file was understood. An ambiguous file is refused, with the
+        parameter that settles it.
+        """
+        return await run_in_threadpool(answer, await request.body(), query)
+
+    return router

@@ -1,0 +1,94 @@
+"""What the stages hand to each other: rows, columns of cells, and the report of what was done."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from service.problems import Problem
+from service.series.schema import Separator, SkippedRow, SkipReason
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Row = tuple[int, list[str]]
+"""A row's number, from 1, and its cells."""
+
+LISTED_PER_REASON = 100
+
+
+class StoredNumber(str):
+    """The text of a number that a workbook stores as a number: its point is a decimal point."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of a text file or of one worksheet, to be read once."""
+
+    rows: Iterator[Row]
+    encoding: str | None = None
+    separator: Separator | None = None
+    name: str | None = None
+
+
+class Column(NamedTuple):
+    """A column's cells, with the file's row number of each."""
+
+    name: str
+    cells: list[str]
+    row_numbers: Integers
+
+    def refuse(self, position: int, code: str, complaint: str, **members: Any) -> Problem:
+        """The error for the cell at `position`. `complaint` continues "'the cell' ..."."""
+        row = int(self.row_numbers[position])
+        where = f"Row {row}, column {quoted(self.name)}: {quoted(self.cells[position])}"
+        return Problem(422, code, f"{where} {complaint}", row=row, column=self.name, **members)
+
+
+@dataclass
+class Report:
+    """The rows that were left out and the assumptions that were made."""
+
+    skipped: list[SkippedRow] = field(default_factory=list)
+    counts: Counter[SkipReason] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def skip(self, row: int, reason: SkipReason, cells: Sequence[str]) -> None:
+        self.counts[reason] += 1
+        if self.counts[reason] <= LISTED_PER_REASON:
+            self.skipped.append(SkippedRow(row=row, reason=reason, text=row_text(cells)))
+
+    def skip_positions(
+        self, positions: Integers, reason: SkipReason, columns: Sequence[Column]
+    ) -> None:
+        for position in positions[:LISTED_PER_REASON]:
+            cells = [column.cells[position] for column in columns]
+            self.skip(int(columns[0].row_numbers[position]), reason, cells)
+        self.counts[reason] += len(positions[LISTED_PER_REASON:])
+
+
+def is_blank(cells: Iterable[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def cell_at(cells: Sequence[str], position: int) -> str:
+    return cells[position].strip() if position < len(cells) else ""
+
+
+def row_text(cells: Sequence[str]) -> str:
+    return " | ".join(filter(None, map(str.strip, cells)))[:80]
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough for a message."""
+    text = text.strip()
+    return f"'{text}'" if len(text) <= 60 else f"'{text[:60]}…'"
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 50} more" if len(names) > 50 else ""
+    return ", ".join(map(quoted, names[:50])) + more
