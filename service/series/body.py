@@ -3,6 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from operator import itemgetter
 
 import numpy as np
@@ -11,10 +13,12 @@ from service.problems import Problem
 from service.series.choice import IndexChoice
 from service.series.kinds import kind_of
 from service.series.layout import Layout, is_comment
-from service.series.schema import Separator
+from service.series.schema import EmptyRows, Separator
 from service.series.table import Column, Report, Row, cell_at, is_blank, quoted, row_text
 
-MAX_VALUES = 20_000_000
+MAX_VALUES = 10_000_000
+MAX_CELLS = 200_000_000
+_NUMBER, _CELLS = itemgetter(0), itemgetter(1)
 _LONGEST_FOOTER = 200
 _FOOTER_WORD = re.compile(
     r"```|©|(grand |sub)?(totals?|totalt|sum|summa|summe|gesamt|mean|average|avg|median|min|max"
@@ -39,66 +43,87 @@ def without_rows(rows: Iterable[Row], ranges: str, report: Report) -> Iterator[R
             yield number, cells
 
 
+@dataclass
+class _Tidier:
+    """Removes the rows that are no data, and pads the short ones."""
+
+    layout: Layout
+    separator: Separator | None
+    report: Report
+    empty: list[Row] = field(default_factory=list)
+    ragged: Row | None = None
+    short: int | None = None
+
+    def tidy(self, block: list[Row]) -> list[Row]:
+        width = len(self.layout.names)
+        header = self.layout.header[1] if self.layout.header else [""]
+        rows = list(map(_CELLS, block))
+        if set(map(len, rows)) == {width}:
+            firsts = list(map(itemgetter(0), rows))
+            # Blank cells and comments sort before "$", and other kinds of space after "~".
+            if min(firsts) >= "$" and max(firsts) <= "~" and header[0] not in firsts:
+                return block
+        kept = []
+        for number, cells in block:
+            if is_blank(cells):
+                self.empty.append((number, cells[:1]))
+            elif cells == header or is_comment(cells):
+                self.report.skip(number, "header" if cells == header else "comment", cells)
+            else:
+                if not self.ragged and _is_ragged(cells, self.layout, self.separator):
+                    self.ragged = number, cells
+                if not self.short and not is_blank(header[len(cells) :]):
+                    self.short = number
+                kept.append((number, cells + [""] * (width - len(cells))))
+        return kept
+
+
 def collect(
-    rows: Iterable[Row],
+    rows: Iterator[Row],
     layout: Layout,
     positions: list[int],
     index: IndexChoice | None,
     *,
     separator: Separator | None,
-    empty_is_missing: bool,
+    empty_rows: EmptyRows | None,
     report: Report,
 ) -> dict[int, Column]:
-    """The columns at `positions`. With `empty_is_missing`, a row of empty cells is a step."""
-    width = len(layout.names)
-    header = layout.header[1] if layout.header else [""]
-    header_start = header[0]
-    pick = itemgetter(*positions, 0)  # always a tuple, even for one position
-    stride = len(positions) + 1
-    max_rows = MAX_VALUES // len(positions)
-
-    # One flat list: a million lists that stay alive would keep the garbage collector busy.
-    picked: list[str] = []
+    """The columns at `positions`, from the first data row to the last."""
+    max_rows = min(MAX_VALUES // len(positions), MAX_CELLS // len(layout.names))
+    tidier = _Tidier(layout, separator, report)
+    columns: list[list[str]] = [[] for _ in positions]
     numbers: list[int] = []
     last_rows: deque[Row] = deque(maxlen=_LONGEST_FOOTER)
-    empty: list[int] = []
-    ragged: Row | None = None
-    for row in rows:
-        number, cells = row
-        if len(cells) != width or cells[0][:1] in "# \t\xa0" or cells[0] == header_start:
-            if is_blank(cells):
-                if empty_is_missing and max(len(cells), 1) == width and number <= max_rows:
-                    empty.append(number)
-                else:
-                    report.skip(number, "empty", ())
-                continue
-            if cells == header or is_comment(cells):
-                report.skip(number, "header" if cells == header else "comment", cells)
-                continue
-            if not ragged and _is_ragged(cells, layout, separator):
-                ragged = row
-            cells = cells + [""] * (min(width, max(positions) + 1) - len(cells))
-        picked.extend(pick(cells))
-        numbers.append(number)
-        last_rows.append(row)
-        if number > max_rows:
-            detail = f"The columns asked for hold over {MAX_VALUES:,} values. Take fewer."
+    # Small blocks are freed before the garbage collector has to look at them.
+    while block := list(islice(rows, 200)):
+        if block[-1][0] > max_rows:
+            detail = f"At this width, and with these columns, the limit is {max_rows:,} rows."
             raise Problem(413, "too_many_values", detail)
+        block = tidier.tidy(block)
+        numbers += map(_NUMBER, block)
+        for cells, position in zip(columns, positions, strict=True):
+            cells.extend(map(itemgetter(position), map(_CELLS, block)))
+        last_rows += block
 
     while last_rows and len(numbers) > 1 and _is_footer(last_rows[-1][1], layout, index):
-        number, cells = last_rows.pop()
-        report.skip(number, "footer", cells)
-        del numbers[-1], picked[-stride:]
+        report.skip(numbers.pop(), "footer", last_rows.pop()[1])
+        for cells in columns:
+            cells.pop()
     if not numbers:
         raise Problem(422, "no_data", "The file has no data rows.")
-    if ragged and ragged[0] <= numbers[-1]:
-        raise _ragged_row(ragged, width)
+    if tidier.ragged and tidier.ragged[0] <= numbers[-1]:
+        raise _ragged_row(tidier.ragged, len(layout.names))
+    if tidier.short and tidier.short <= numbers[-1]:
+        report.notes.append(
+            f"Row {tidier.short} is the first with fewer fields than the header. "
+            "Its last columns were read as missing."
+        )
 
-    row_numbers = np.array(numbers)
-    columns = [picked[place::stride] for place in range(len(positions))]
-    if gaps := _gaps(empty, numbers, report):
-        order = np.argsort(numbers + gaps, kind="stable")
-        row_numbers = np.array(numbers + gaps)[order]
+    gaps = _gaps(tidier.empty, numbers, "skip" if index else empty_rows, report)
+    row_numbers = np.array(numbers + gaps)
+    if gaps:
+        order = np.argsort(row_numbers, kind="stable")
+        row_numbers = row_numbers[order]
         columns = [np.array(cells + [""] * len(gaps), object)[order].tolist() for cells in columns]
     return {
         position: Column(layout.names[position], cells, row_numbers)
@@ -106,19 +131,26 @@ def collect(
     }
 
 
-def _gaps(empty: list[int], filled: list[int], report: Report) -> list[int]:
-    """The empty rows that are missing steps: those inside a table that is not double-spaced."""
-    inside = [number for number in empty if number < filled[-1]]
-    if len(filled) > 2 and inside == [number + 1 for number in filled[:-1]]:
-        inside = []
-    for number in empty[len(inside) :]:
-        report.skip(number, "empty", ())
-    if inside:
+def _gaps(empty: list[Row], filled: list[int], rule: EmptyRows | None, report: Report) -> list[int]:
+    """The empty rows that are missing steps: by default a row of empty cells, not a blank line."""
+    gaps = []
+    for number, cells in empty:
+        inside = number < filled[-1]
+        if inside and (rule == "missing" or (rule is None and cells)):
+            gaps.append(number)
+        else:
+            report.skip(number, "empty", ())
+    if rule is None and gaps:
         report.notes.append(
-            f"Empty rows, from row {inside[0]} on, were read as missing values; "
+            f"Rows of empty cells, first row {gaps[0]}, were read as missing steps. "
             "empty_rows=skip leaves them out."
         )
-    return inside
+    elif rule is None and empty and empty[0][0] < filled[-1]:
+        report.notes.append(
+            f"Blank lines, first row {empty[0][0]}, were left out. "
+            "If they are missing steps, set empty_rows=missing."
+        )
+    return gaps
 
 
 def _is_ragged(cells: list[str], layout: Layout, separator: Separator | None) -> bool:
@@ -143,15 +175,6 @@ def _ragged_row(row: Row, width: int) -> Problem:
         row=number,
         override="skip_rows",
     )
-
-
-def refuse_short_header(layout: Layout, separator: Separator | None) -> None:
-    """Rows wider than their header, as in `2024-01-02,100,5`, have a separator inside a value."""
-    if layout.header and separator and not layout.headings[-1]:
-        width = len(layout.header[1])
-        for row in layout.data[:1]:
-            if not is_blank(row[1][width:]):
-                raise _ragged_row(row, width)
 
 
 def _is_footer(cells: list[str], layout: Layout, index: IndexChoice | None) -> bool:

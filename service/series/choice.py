@@ -20,9 +20,9 @@ class Wanted(NamedTuple):
 
 
 class IndexChoice(NamedTuple):
-    """`positions` is one column, a date and a time, or a year, a month and perhaps a day."""
+    """`positions` is one column, a date and a time, or a year and its parts."""
 
-    kind: Literal["dates", "calendar", "numbers", "labels"]
+    kind: Literal["dates", "calendar", "quarters", "numbers", "labels"]
     positions: list[int]
 
 
@@ -39,7 +39,7 @@ def choose_index(layout: Layout, wanted: str | None) -> IndexChoice | None:
 
 def _index_at(layout: Layout, position: int) -> IndexChoice:
     kind, key = layout.kinds[position], name_key(layout.names[position])
-    clocks = [other for other, each in enumerate(layout.kinds) if each == "time"]
+    clocks = [other for other in range(len(layout.names)) if _is_clock(layout, other)]
     if kind == "number" and not (clocks and key in kinds.DATE_NAMES):
         return IndexChoice("numbers", [position])
     if kind in ("text", "missing") and key not in kinds.DATE_NAMES:
@@ -48,10 +48,18 @@ def _index_at(layout: Layout, position: int) -> IndexChoice:
     return IndexChoice("dates", [position] if has_clock else [position, *clocks[:1]])
 
 
+def _is_clock(layout: Layout, position: int) -> bool:
+    """Whether the column holds times of day, as 09:30 or as 093000."""
+    if layout.kinds[position] == "number" and name_key(layout.names[position]) == "time":
+        cells = layout.sample(position)
+        return all(len(cell) == 6 and cell.isdigit() for cell in cells)
+    return layout.kinds[position] == "time"
+
+
 def _find_index(layout: Layout) -> IndexChoice | None:
     keys = [name_key(name) for name in layout.names]
     filled = [position for position, kind in enumerate(layout.kinds) if kind != "missing"]
-    if len(filled) < 2:
+    if not filled or len(keys) < 2:
         return None
     dates = [position for position in filled if layout.kinds[position] == "date"]
     named = [position for position in filled if keys[position] in kinds.DATE_NAMES]
@@ -63,6 +71,8 @@ def _find_index(layout: Layout) -> IndexChoice | None:
         if "month" in keys:
             days = [keys.index("day")] if "day" in keys else []
             return IndexChoice("calendar", [year, keys.index("month"), *days])
+        if "quarter" in keys:
+            return IndexChoice("quarters", [year, keys.index("quarter")])
         return IndexChoice("numbers", [year])
     for position in filled:
         if layout.kinds[position] == "time" or (
@@ -132,6 +142,9 @@ def _default_column(layout: Layout, numeric: list[int]) -> int:
             break
     else:
         candidates = [position for position in numeric if layout.kinds[position] == "number"]
+        # An empty close is reported as such; the open never stands in for it.
+        empty = [position for position, key in enumerate(keys) if key in kinds.CLOSE_NAMES]
+        candidates = empty[:1] or candidates
     if len(candidates) == 1:
         return candidates[0]
     if not candidates:

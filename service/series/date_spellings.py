@@ -50,6 +50,7 @@ _DATES = {
 }
 _OTHERS = [
     ("yyyymmdd", _COMPACT_DATE + _COMPACT_CLOCK),
+    ("year-month-day", _DATES["year-month-day"] + "(?=[T ])" + _COMPACT_CLOCK),
     ("year-month", r"(?P<year>9999)(?:[-/年]| ?M)(?P<month>99?)月?"),
     ("month-year", r"(?P<month>99?)[-/](?P<year>9999)"),
     ("month-year", rf"{_NAME}(?:[-,/ ]*(?=9999)|-| '){_YEAR}"),

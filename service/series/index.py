@@ -9,9 +9,10 @@ from service.series.choice import IndexChoice
 from service.series.dates import DAY, SECOND, Dates, not_a_date, read_dates
 from service.series.numbers import NumberStyle, read_numbers
 from service.series.schema import Order, SeriesQuery
-from service.series.table import Column, Floats, Integers, Report
+from service.series.table import Column, Floats, Integers, Report, quoted
 
 _SERIAL_OF_1970 = 25_569
+_JOINTS = {"dates": " ", "calendar": "-", "quarters": "-Q"}
 
 
 class Timeline(NamedTuple):
@@ -60,17 +61,20 @@ def build_timeline(
 
 
 def _joined(index: IndexChoice, columns: list[Column]) -> Column:
-    """One column from a date and a time, or from a year, a month and a day."""
+    """One column from a date and a time, or from a year and its parts."""
     if len(columns) == 1:
         return columns[0]
     parts = zip(*(map(str.strip, column.cells) for column in columns), strict=True)
-    cells = list(map(("-" if index.kind == "calendar" else " ").join, parts))
+    cells = list(map(_JOINTS[index.kind].join, parts))
     return Column(" + ".join(column.name for column in columns), cells, columns[0].row_numbers)
 
 
 def _labels(column: Column, query: SeriesQuery, report: Report) -> Timeline:
     """Text that is no date gives no order, so the file's own stands."""
     labels = list(map(str.strip, column.cells))
+    report.notes.append(
+        f"Column {quoted(column.name)} was read as labels, not dates, so the file's order stands."
+    )
     first_seen: dict[str, int] = {}
     keys = np.array([first_seen.setdefault(label, place) for place, label in enumerate(labels)])
     positions = np.sort(_put_in_order(keys, column, query, report)[0])
@@ -82,7 +86,7 @@ def _numbers_as_dates(column: Column, values: Floats, notes: list[str]) -> Dates
     key = kinds.name_key(column.name)
     low, high = values.min(), values.max()
     whole = not (values % 1).any()
-    if key in kinds.YEAR_NAMES | {"step", "index", "obs"}:
+    if key in kinds.YEAR_NAMES | {"t", "step", "index", "obs"}:
         return None
 
     def spelled(cells: list[str]) -> Dates:

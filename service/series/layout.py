@@ -13,6 +13,7 @@ from service.series.table import Report, Row, cell_at, is_blank
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[A-Z]{3}|[%$€£]|°.|[kcmµ]?[mgsl](/[sh]|[23²³])?|units?|[ymd]{2,4}([-/.][ymd]+)+"
 )
+_SPOILED_NUMBER = re.compile(r"[-+]?inf(inity)?|(\S+ |[<>~≈])-?[0-9][0-9.,]*|-?[0-9].*", re.I)
 _PROFILED_ROWS = 200
 _PROFILED_CELLS = 25
 
@@ -62,7 +63,7 @@ def find_layout(sample: list[Row], header_row: int | None, report: Report) -> La
             report.skip(number, "header" if header and number > header[0] else "title", cells)
 
     data = sample[start:]
-    headings = _headings(header[1] if header else [], len(sample[anchor][1]), data)
+    headings = _headings(header[1] if header else [], sample[anchor][1], data)
     others = [cells for number, cells in block if header and header[0] != number < data[0][0]]
     kinds = [_column_kind(data, position) for position in range(len(headings))]
     return Layout(_unique_names(headings, others), headings, kinds, header, data)
@@ -102,6 +103,11 @@ def _first_data_row(sample: list[Row], anchor: int, values: dict[int, Kind], top
         if index < anchor and not _is_data(cells, dates or values):
             break
         start = index
+    if len(sample[start][1]) == 1 and start - 2 >= top:
+        name, doubtful = (cell_at(cells, 0) for _, cells in sample[start - 2 : start])
+        # Under a one-word name, "approx 3" is a value with a mistake in it, not a second header.
+        if name.isidentifier() and _SPOILED_NUMBER.fullmatch(doubtful):
+            return start - 1
     # pandas names its columns 0, 1, ... when they have no names, and its index nothing.
     first = sample[start][1]
     numbered = first == ["", *map(str, range(len(first) - 1))]
@@ -154,7 +160,8 @@ def _best_header(block: list[Row], values: dict[int, Kind]) -> Row | None:
     return max(candidates, key=merit, default=None)
 
 
-def _headings(header: list[str], width: int, data: list[Row]) -> list[str]:
+def _headings(header: list[str], typical: list[str], data: list[Row]) -> list[str]:
+    width = len(typical)
     headings = [" ".join(cell.split()) for cell in header]
     if headings:
         headings[0] = headings[0].lstrip("# ")
@@ -163,6 +170,8 @@ def _headings(header: list[str], width: int, data: list[Row]) -> list[str]:
         firsts = [cells[0] for _, cells in data[:_PROFILED_CELLS] if len(cells) == width]
         if firsts[:1] == ["1"] and counts_up(firsts) and cell_at(data[0][1], width - 1):
             headings.insert(0, "")
+    if header and not is_blank(typical[len(headings) :]):
+        return headings  # a row wider than its header is refused, as in 2024-01-02,100,5
     return headings + [""] * (width - len(headings))
 
 

@@ -6,9 +6,10 @@ from itertools import chain
 import numpy as np
 
 from service.problems import Problem
-from service.series.body import collect, refuse_short_header, without_rows
+from service.series.body import collect, without_rows
 from service.series.choice import Wanted, choose_columns, choose_index, numeric_columns
 from service.series.index import Timeline, build_timeline
+from service.series.kinds import kind_of
 from service.series.layout import Layout, find_layout
 from service.series.numbers import Numbers, NumberStyle, read_numbers, shown_decimal
 from service.series.schema import ReadAs, SeriesQuery, SeriesResponse, TakenColumn
@@ -29,8 +30,7 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
     rows = without_rows(sheet.rows, query.skip_rows, report) if query.skip_rows else sheet.rows
     sample, complete = _take_sample(rows)
     missing = frozenset(mark.strip().casefold() for mark in query.missing)
-    layout = find_layout(sample, query.header_row, report)
-    refuse_short_header(layout, sheet.separator)
+    layout = find_layout(_with_usual_marks(sample, missing), query.header_row, report)
 
     index = choose_index(layout, query.index_column)
     numeric = numeric_columns(layout, index, complete)
@@ -43,7 +43,7 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
         positions,
         index,
         separator=sheet.separator,
-        empty_is_missing=not index and query.empty_rows == "missing",
+        empty_rows=query.empty_rows,
         report=report,
     )
 
@@ -118,6 +118,15 @@ def _take_sample(rows: Iterator[Row]) -> tuple[list[Row], bool]:
         if len(sample) == SAMPLE_ROWS or cell_count > SAMPLE_CELLS:
             return sample, False
     return sample, True
+
+
+def _with_usual_marks(sample: list[Row], missing: frozenset[str]) -> list[Row]:
+    """Spell the user's words for a missing value as NA, lest they be taken for a header."""
+    words = {mark for mark in missing if kind_of(mark) == "text"}
+    return [
+        (number, ["NA" if cell.strip().casefold() in words else cell for cell in cells])
+        for number, cells in sample
+    ]
 
 
 def _read_column(column: Column, style: NumberStyle, report: Report) -> Numbers:

@@ -8,6 +8,7 @@ Transform = Literal["none", "log_returns", "percent_log_returns"]
 Separator = Literal["comma", "semicolon", "tab", "pipe", "space", "none"]
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+EmptyRows = Literal["missing", "skip"]
 Order = Literal["oldest_first", "newest_first", "unsorted", "as_in_file"]
 SkipReason = Literal[
     "title", "header", "empty", "comment", "footer", "requested", "repeated_date", "no_price"
@@ -57,9 +58,9 @@ class SeriesQuery(BaseModel):
     repeated_dates: Literal["refuse", "first", "last"] = Field(
         default="refuse", description="Which to keep of the rows that share a date."
     )
-    empty_rows: Literal["missing", "skip"] = Field(
-        default="missing",
-        description="Whether a row of empty cells is a missing step, in a table with no index.",
+    empty_rows: EmptyRows | None = Field(
+        default=None,
+        description="Whether an empty row is a missing step, in a table with no index.",
     )
 
 

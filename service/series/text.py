@@ -68,6 +68,8 @@ def _refuse_other_formats(start: str) -> None:
 def _rows(lines: Iterable[str], separator: Separator) -> Iterator[Row]:
     if separator == "space":
         lines = (line.strip().replace("\t", " ").replace("# ", "#", 1) for line in lines)
+    elif separator == "none":
+        lines = ("" if line.isspace() else line for line in lines)
     # Unless the reader is strict, one stray quote swallows the rows after it.
     reader = csv.reader(lines, delimiter=_DELIMITERS[separator], skipinitialspace=True, strict=True)
     number = 0
@@ -105,11 +107,9 @@ def _find_separator(start: str, query: SeriesQuery) -> Separator:
         return sum(len(cell.strip()) + 1 for cell in values)
 
     scores = {separator: explained(separator) for separator in _DELIMITERS}
-    # Spaces also stand inside titles, notes and timestamps, so they separate only as a last resort.
-    for separator in ("tab", "semicolon", "pipe", "comma"):
-        split = [cells for cells in splits[separator] if len(cells) > 1]
-        if 2 * len(split) > len(lines) and 2 * scores[separator] > sum(map(len, split)):
-            scores["space"] = min(scores["space"], scores[separator])
+    # Spaces also stand inside titles, notes and timestamps, so they must win by a wide margin.
+    if any(scores[separator] for separator in ("tab", "semicolon", "pipe", "comma")):
+        scores["space"] //= 2
     best = max(scores, key=scores.__getitem__)
     if best in ("comma", "space") and 0 < 0.9 * scores[best] <= scores["none"]:
         return _one_column_or_several(splits["none"], best, query)
