@@ -50,11 +50,11 @@ class Dates(NamedTuple):
 def _iso(
     moments: NDArray[np.datetime64], unit: Literal["M", "D", "s", "ms", "us"], utc: bool = False
 ) -> list[str]:
-    labels: list[str] = []
-    for start in range(0, len(moments), 4096):  # NumPy's wide strings then stay in the cache
-        block = moments[start : start + 4096]
-        labels += np.datetime_as_string(block, unit, "UTC" if utc else "naive").tolist()
-    return labels
+    # Through bytes, which is quicker than the wide strings of np.datetime_as_string.
+    texts = np.strings.add(
+        moments.astype(f"datetime64[{unit}]").astype("S27"), b"Z " if utc else b" "
+    )
+    return texts.tobytes().translate(None, b"\0").decode().split()
 
 
 def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dates:

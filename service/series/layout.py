@@ -49,7 +49,7 @@ def find_layout(sample: list[Row], header_row: int | None, report: Report) -> La
     if header_row is None:
         header = _best_header(block, values)
     else:
-        header = next((row for row in sample if row[0] == header_row), None)
+        header = next((row for row in sample if row[0] == header_row and any(row[1])), None)
     if header:
         # Below the header, a row with numbers is data even if something in it is wrong.
         numbers = {position: kind for position, kind in values.items() if kind == "number"}

@@ -193,7 +193,8 @@ def _convert(group: Group, spelling: Spelling, decimal: DecimalMark) -> Floats:
     texts = np.ascontiguousarray(literals).view(f"S{literals.shape[1]}").ravel()
     if match["multiple"]:
         texts = np.strings.add(texts, _EXPONENTS[match["multiple"]])
-    return spelling.sign * np.fromiter(map(float, texts.tolist()), np.float64, len(texts))
+    with np.errstate(over="ignore"):
+        return spelling.sign * texts.astype(np.float64)
 
 
 def _common_unit(column: Column, spelled: list[tuple[Group, Spelling]]) -> str | None:

@@ -4,7 +4,9 @@ A million cells have a handful of shapes, such as `9999-99-99` or `$9,999.99`. A
 expression reads each shape once, and NumPy then picks the digits out of all its cells together.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from service.series.table import Integers
 # Longer than any number or date, and short enough to keep the regular expressions quick.
 LONGEST_VALUE = 80
 
+_BLOCK = 4096  # cells whose shapes fit in the cache together
 _DIGITS_AS_NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _PLAIN_FORMS = {
     **dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "),
@@ -54,15 +57,20 @@ def group_by_shape(cells: list[str]) -> Iterator[Group]:
     """The groups in order of first appearance. No cell may hold a NUL."""
     if not cells:
         return
-    text = _plain("\0".join(cells)) + "\0"
-    shapes = _with_nines(text).split("\0")[:-1]
-    numbering = {shape: number for number, shape in enumerate(dict.fromkeys(shapes))}
-    numbers = np.fromiter(map(numbering.__getitem__, shapes), np.int64, len(shapes))
+    numbering: dict[str, int] = defaultdict(count().__next__)
+    shape_numbers: list[int] = []
+    encoded = bytearray()
+    for start in range(0, len(cells), _BLOCK):
+        text = _plain("\0".join(cells[start : start + _BLOCK]))
+        shape_numbers += map(numbering.__getitem__, _with_nines(text).split("\0"))
+        # One byte for each character, so that a place in the shape is a place in the bytes.
+        encoded += text.encode("ascii", "replace") + b"\0"
+    # NumPy sorts narrow integers in linear time.
+    numbers = np.array(shape_numbers, np.min_scalar_type(len(numbering)))
     by_shape = np.argsort(numbers, kind="stable")
     bounds = np.r_[0, np.cumsum(np.bincount(numbers))]
 
-    # One byte for each character, so that a place in the shape is a place in the bytes.
-    characters = np.frombuffer(text.encode("ascii", "replace"), np.uint8)
+    characters = np.frombuffer(encoded, np.uint8)
     starts = np.r_[0, np.flatnonzero(characters == 0)[:-1] + 1]
     for padded, number in numbering.items():
         shape = padded.strip()

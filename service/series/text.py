@@ -111,6 +111,8 @@ def _find_separator(start: str, query: SeriesQuery) -> Separator:
     if any(scores[separator] for separator in ("tab", "semicolon", "pipe", "comma")):
         scores["space"] //= 2
     best = max(scores, key=scores.__getitem__)
+    if best == "none" and scores["comma"]:
+        best = "comma"
     if best in ("comma", "space") and 0 < 0.9 * scores[best] <= scores["none"]:
         return _one_column_or_several(splits["none"], best, query)
     return best
@@ -128,7 +130,8 @@ def _one_column_or_several(
     widths = {value.count(mark) for value in values}
     if kind_of(values[0]) != "number":
         return "none"
-    if separator == "comma" and header and {header.count(mark)} == widths:
+    has_names = values[0] == ",0" or (header and header.count(mark) == max(widths) > 0)
+    if separator == "comma" and has_names:  # ",0" is the header of a pandas series with no name
         return "none" if query.decimal == "comma" else separator
     if len(widths) > 1 or (header and mark not in header and query.decimal):
         return "none"

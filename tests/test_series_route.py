@@ -1,0 +1,43 @@
+"""POST /v1/series over HTTP."""
+
+import asyncio
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+from service.series import make_router
+
+app = FastAPI()
+app.include_router(make_router(1_000_000))
+OPERATION = app.openapi()["paths"]["/v1/series"]["post"]
+EXAMPLE = OPERATION["requestBody"]["content"]["text/csv"]["example"]
+
+
+def post(query=""):
+    async def send():
+        transport = httpx.ASGITransport(app)
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+            return await client.post(f"/v1/series?{query}", content=EXAMPLE)
+
+    return asyncio.run(send())
+
+
+def test_the_documented_example_succeeds_as_it_stands():
+    body = post().json()
+    assert body["series"] == [100.04, 99.2, None, 100.83, 101.72]
+    assert body["index"] == [f"2024-03-0{day}" for day in range(4, 9)]
+    assert body["read_as"]["columns"] == ["Open", "High", "Low", "Close", "Adj Close", "Volume"]
+
+
+def test_several_columns_give_an_object():
+    body = post("column=y:Adj+Close:percent_log_returns&column=volume:Volume").json()
+    assert body["series"]["y"] == pytest.approx([-0.843209, 1.629792, 0.878803], abs=5e-6)
+    assert body["series"]["volume"] == [1520900, 1388100, 1204300]
+
+
+@pytest.mark.parametrize("query", ["colum=Close", "transform=returns", "skip_rows=a"])
+def test_a_wrong_parameter_is_refused(query):
+    response = post(query)
+    assert response.status_code == 422
+    assert query.split("=")[0] in response.text
