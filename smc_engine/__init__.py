@@ -1,0 +1,32 @@
+"""Sequential Monte Carlo for any model written as equations. NumPy arrays in, NumPy arrays out.
+
+Each computation is a function. `function.plan(...)` checks the same arguments and returns a `Plan`,
+which tells the cost in advance and runs under a `Control` with limits, progress and cancellation.
+"""
+
+from smc_engine.catalog import built_in_models, load_dataset
+from smc_engine.control import Control, Cost, Plan
+from smc_engine.cores import get_threads, load_kernels, set_threads
+from smc_engine.errors import LimitError, ModelError, SmcError
+from smc_engine.filtering import particle_filter
+from smc_engine.language.syntax import TextLimits
+from smc_engine.resampling import resample
+from smc_engine.simulation import simulate
+
+__all__ = [
+    "Control",
+    "Cost",
+    "LimitError",
+    "ModelError",
+    "Plan",
+    "SmcError",
+    "TextLimits",
+    "built_in_models",
+    "get_threads",
+    "load_dataset",
+    "load_kernels",
+    "particle_filter",
+    "resample",
+    "set_threads",
+    "simulate",
+]

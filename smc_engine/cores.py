@@ -1,0 +1,89 @@
+"""Shares the processor between computations: each may borrow the cores that are idle."""
+
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numba
+import numpy as np
+
+from smc_engine.kernels.jit import KERNELS, Kernel
+from smc_engine.kernels.structs import Struct, aligned
+from smc_engine.kernels.team import COUNTER_STRIDE, DISMISSED, FIRST_RANGE, Team, serve, share_out
+
+# Kernels return to Python about this often, for progress, cancellation and to lend cores anew.
+SLICE_SECONDS = 0.1
+# Less work than this is done before a helper has woken up.
+_WORTH_SHARING_SECONDS = 3e-4
+MAX_THREADS = 256
+
+_lock = threading.Lock()
+_threads = 1
+_busy = 0
+_helpers: ThreadPoolExecutor
+
+
+def _start_afresh() -> None:
+    global _lock, _busy, _helpers
+    _lock, _busy = threading.Lock(), 0
+    _helpers = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="smc-helper")
+
+
+def set_threads(count: int) -> None:
+    """Set how many threads computations use in all. Results do not depend on it."""
+    global _threads
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"The number of threads must be from 1 to {MAX_THREADS}, not {count}.")
+    _threads = count
+
+
+def get_threads() -> int:
+    """How many threads computations use: `SMC_THREADS`, or the cores this process may run on."""
+    return _threads
+
+
+def load_kernels() -> None:
+    """Compile every kernel now, or read it from the cache, so that no computation waits for one."""
+    for kernel in KERNELS:
+        _ = kernel.address
+
+
+def solo() -> Team:
+    return Team(size=1)
+
+
+@contextmanager
+def team(members: int, seconds: float) -> Iterator[Team]:
+    """Up to `members` threads, the caller included, for about `seconds` of one core's work."""
+    global _busy
+    wanted = members if seconds > _WORTH_SHARING_SECONDS else 1
+    with _lock:
+        size = max(1, min(wanted, _threads - _busy))
+        _busy += size
+    counters = aligned(FIRST_RANGE + size * COUNTER_STRIDE, np.int64)
+    try:
+        members_at_work = Team(size=size, counters=counters)
+        for member in range(1, size):
+            _helpers.submit(serve, members_at_work, member)
+        yield members_at_work
+    finally:
+        counters[DISMISSED] = 1
+        with _lock:
+            _busy -= size
+
+
+def run_items(kernel: Kernel, job: Struct, count: int, members: int, seconds: float) -> None:
+    """Call `kernel(job, item, member)` for each item below `count`, on the cores that are idle."""
+    function = kernel.address  # compiled before any helper starts to spin
+    with team(min(members, count), seconds) as members_at_work:
+        share_out(members_at_work, function, job, count)
+
+
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+set_threads(
+    int(os.environ.get("SMC_THREADS") or min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS))
+)

@@ -1,0 +1,115 @@
+"""Weighted particles, cut into blocks that threads work on and batches that give error bars."""
+
+import math
+
+from smc_engine.kernels.jit import inline
+from smc_engine.kernels.packs import (
+    WIDTH,
+    at_least,
+    largest,
+    load,
+    multiply_add,
+    running_total,
+    splat,
+    store,
+    total,
+)
+from smc_engine.kernels.structs import Floats, Integers, Struct
+from smc_engine.kernels.vector_math import exp_in_range
+
+# Adding and subtracting this rounds a weight, relative to its block's largest, to a multiple of
+# 2^-40. A block's running totals are then exact, and a weight of zero never advances them.
+GRID = 2.0**12
+
+
+class Layout(Struct):
+    """Where particles lie. Islands never exchange particles; the bootstrap filter has one."""
+
+    count: int
+    islands: int
+    island_blocks: int
+    island_counts: Integers
+    blocks: int
+    lanes: int  # a block's length
+    live: Integers  # how many lanes of each block hold particles; the rest have no weight
+    capacity: int  # blocks × lanes
+    cell: int  # the shorter of a block and a batch; it divides the longer
+    batch_cells: int
+    batches: int
+
+
+class Cloud(Struct):
+    values: Floats  # a row of `capacity` for each variable
+    log_weights: Floats
+    cumulative: Floats  # running totals of the weights within each block, in the block's own unit
+    # For each block:
+    log_units: Floats
+    totals: Floats
+    squares: Floats
+    shares: Floats  # the normalized weight of one unit
+    before: Floats  # the normalized weight of all earlier blocks
+    # For each island, its normalized weight:
+    masses: Floats
+    log_total: float
+    ess: float
+
+
+@inline
+def weigh_block(layout: Layout, cloud: Cloud, block: int, weights: Floats) -> None:
+    """Turn a block's log-weights into running totals, and leave the weights in `weights`."""
+    lanes = layout.lanes
+    log_weights, cumulative = cloud.log_weights + block * lanes, cloud.cumulative + block * lanes
+    peaks = splat(-math.inf)
+    for i in range(0, lanes, WIDTH):
+        peaks = at_least(load(log_weights, i), peaks)
+    peak = largest(peaks)
+    for i in range(0, lanes, WIDTH):
+        # In a block with no weight the difference is NaN, which `at_least` replaces too.
+        store(
+            weights, i, (exp_in_range(at_least(load(log_weights, i) - peak, -40.0)) + GRID) - GRID
+        )
+    running, squares = splat(0.0), splat(0.0)
+    for i in range(0, lanes, WIDTH):
+        weight = load(weights, i)
+        running, squares = running_total(weight, running), multiply_add(weight, weight, squares)
+        store(cumulative, i, running)
+    cloud.log_units[block], cloud.totals[block] = peak, cumulative[lanes - 1]
+    cloud.squares[block] = total(squares)
+
+
+@inline
+def normalize(layout: Layout, cloud: Cloud) -> None:
+    """Put the blocks on one scale. `log_total` is -inf if no particle has weight."""
+    shares, totals, log_units = cloud.shares, cloud.totals, cloud.log_units
+    peak = -math.inf
+    for block in range(layout.blocks):
+        peak = max(peak, log_units[block])
+    if peak == -math.inf:
+        cloud.log_total = peak
+        return
+    whole, squares = 0.0, 0.0
+    for block in range(layout.blocks):
+        # An island this far behind has no say any more, and its scale could not be inverted.
+        behind = log_units[block] - peak
+        shares[block] = math.exp(behind) if behind > -600.0 else 0.0
+        whole += shares[block] * totals[block]
+        squares += shares[block] * shares[block] * cloud.squares[block]
+    cloud.log_total, cloud.ess = peak + math.log(whole), whole * whole / squares
+    before = 0.0
+    for island in range(layout.islands):
+        mass = 0.0
+        for block in range(island * layout.island_blocks, (island + 1) * layout.island_blocks):
+            shares[block] /= whole
+            cloud.before[block] = before + mass
+            mass += shares[block] * totals[block]
+        cloud.masses[island] = mass
+        before += mass
+
+
+@inline
+def mass_before(layout: Layout, cloud: Cloud, position: int) -> float:
+    """The normalized weight of the particles ahead of `position`."""
+    if position == 0:
+        return 0.0
+    block = (position - 1) // layout.lanes
+    return float(cloud.before[block] + cloud.shares[block] * cloud.cumulative[position - 1])

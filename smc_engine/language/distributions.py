@@ -1,0 +1,196 @@
+"""Every distribution, once. Models, priors, proposals, schemas and listings all read this table.
+
+Densities and samplers are formulas (see `expressions.formula`), so the optimizer sees through them.
+"""
+
+import functools
+import math
+import sys
+from dataclasses import dataclass, field, replace
+
+_LARGEST = sys.float_info.max
+MAX_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Constraint:
+    description: str
+    low: float = -_LARGEST
+    high: float = _LARGEST
+    whole: bool = False
+    # Zero is a point mass: it can be drawn from, but has no density to score with.
+    zero_when_drawn: bool = False
+
+
+REAL = Constraint("finite")
+POSITIVE = Constraint("positive and finite", low=math.ulp(0))
+SPREAD = replace(POSITIVE, zero_when_drawn=True)
+NON_NEGATIVE = Constraint("finite and not negative", low=0)
+PROBABILITY = Constraint("from 0 to 1", low=0, high=1)
+COUNT = Constraint("a whole number from 0 to 2^53", low=0, high=2**53, whole=True)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    parameters: dict[str, Constraint]
+    log_density: str  # of x
+    support: tuple[str, str] = ("-inf", "inf")
+    sampler: str = ""  # by default, the quantile of a uniform
+    quantile: str = ""  # of u
+    discrete: bool = False
+    periodic: bool = False  # the density goes on past the support, so any turn can be observed
+    # Constraints on several parameters: a formula, and what to call it in messages.
+    relations: dict[str, tuple[str, Constraint]] = field(default_factory=dict)
+
+
+@functools.lru_cache(maxsize=64)
+def categorical(size: int) -> Distribution:
+    last = size - 1
+    sums = "c0 = p0;" + "".join(f"c{k} = c{k - 1} + p{k};" for k in range(1, size))
+    chosen = " + ".join(f"(x == {k}) * p{k}" for k in range(size))
+    passed = " + ".join(["0", *(f"(v > c{k})" for k in range(last))])
+    near_one = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
+    return Distribution(
+        "categorical",
+        {f"p{k}": PROBABILITY for k in range(size)},
+        f"{sums} log(({chosen}) / c{last})",
+        support=("0", str(last)),
+        quantile=f"{sums} v = u * c{last}; {passed}",
+        discrete=True,
+        relations={f"{sums} c{last}": ("the sum of the probabilities", near_one)},
+    )
+
+
+_IS_COUNT = "x >= 0 and x == floor(x)"
+_HALF_LINE = ("0", "inf")
+_TABLE = (
+    Distribution(
+        "normal",
+        {"mean": REAL, "sd": SPREAD},
+        "-0.5 * ((x - mean) / sd)^2 - log(sd) - 0.5 * log(2 * pi)",
+        sampler="mean + sd * draw_normal()",
+        quantile="mean + sd * normal_quantile(u)",
+    ),
+    Distribution(
+        "uniform",
+        {"low": REAL, "high": REAL},
+        "where(low <= x <= high, -log(high - low), -inf)",
+        support=("low", "high"),
+        quantile="min(low + (high - low) * u, high)",
+        relations={"high - low": ("high - low", POSITIVE)},
+    ),
+    Distribution(
+        "student_t",
+        {"df": POSITIVE, "loc": REAL, "scale": POSITIVE},
+        "log_rising(df / 2, 0.5) - 0.5 * log(df * pi) - log(scale)"
+        " - (df + 1) / 2 * log1p(((x - loc) / scale)^2 / df)",
+        sampler="loc + scale * sqrt(df / 2) * draw_normal()"
+        " * exp(min(-0.5 * draw_log_gamma(df / 2), 340))",
+    ),
+    Distribution(
+        "cauchy",
+        {"loc": REAL, "scale": POSITIVE},
+        "-log(pi) - log(scale) - log1p(((x - loc) / scale)^2)",
+        quantile="loc + scale * tan(pi * (u - 0.5))",
+    ),
+    Distribution(
+        "laplace",
+        {"loc": REAL, "scale": POSITIVE},
+        "-log(2) - log(scale) - abs(x - loc) / scale",
+        quantile="loc + where(u < 0.5, scale, -scale) * log(2 * min(u, 1 - u))",
+    ),
+    Distribution(
+        "lognormal",
+        {"meanlog": REAL, "sdlog": SPREAD},
+        "where(x > 0, -0.5 * ((log(x) - meanlog) / sdlog)^2 - log(x) - log(sdlog)"
+        " - 0.5 * log(2 * pi), -inf)",
+        support=_HALF_LINE,
+        sampler="exp(meanlog + sdlog * draw_normal())",
+        quantile="exp(meanlog + sdlog * normal_quantile(u))",
+    ),
+    Distribution(
+        "half_normal",
+        {"scale": POSITIVE},
+        "where(x >= 0, -0.5 * (x / scale)^2 - log(scale) + 0.5 * log(2 / pi), -inf)",
+        support=_HALF_LINE,
+        sampler="scale * abs(draw_normal())",
+        quantile="-scale * normal_quantile(0.5 * (1 - u))",
+    ),
+    Distribution(
+        "exponential",
+        {"rate": POSITIVE},
+        "where(x >= 0, log(rate) - rate * x, -inf)",
+        support=_HALF_LINE,
+        quantile="log(1 - u) / -rate",
+    ),
+    # With a tiny shape, gamma and beta draws would round onto an end of the support, where the
+    # density is infinite. They stop at the nearest float inside instead.
+    Distribution(
+        "gamma",
+        {"shape": POSITIVE, "rate": POSITIVE},
+        "where(x >= 0, shape * log(rate) - lgamma(shape) + xlogy(shape - 1, x) - rate * x, -inf)",
+        support=_HALF_LINE,
+        sampler="max(exp(draw_log_gamma(shape)) / rate, 1e-307)",
+    ),
+    Distribution(
+        "inverse_gamma",
+        {"shape": POSITIVE, "scale": POSITIVE},
+        "where(x > 0, shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x, -inf)",
+        support=_HALF_LINE,
+        sampler="min(scale * exp(-draw_log_gamma(shape)), 1e307)",
+    ),
+    Distribution(
+        "beta",
+        {"a": POSITIVE, "b": POSITIVE},
+        "where(0 <= x <= 1, log_rising(max(a, b), min(a, b)) - lgamma(min(a, b))"
+        " + xlogy(a - 1, x) + xlog1py(b - 1, -x), -inf)",
+        support=("0", "1"),
+        sampler="min(max(1 / (1 + exp(draw_log_gamma(b) - draw_log_gamma(a))), 1e-307),"
+        " 0.9999999999999999)",
+    ),
+    Distribution(
+        "von_mises",
+        {"mean": REAL, "kappa": NON_NEGATIVE},
+        "-2 * kappa * sin((x - mean) / 2)^2 - log_i0e(kappa) - log(2 * pi)",
+        support=("-pi", "pi"),
+        sampler="(mean + draw_von_mises(kappa) + pi) % (2 * pi) - pi",
+        periodic=True,
+    ),
+    Distribution(
+        "bernoulli",
+        {"p": PROBABILITY},
+        "log(where(x == 1, p, where(x == 0, 1 - p, 0)))",
+        support=("0", "1"),
+        quantile="u > 1 - p",
+        discrete=True,
+    ),
+    categorical(2),
+    Distribution(
+        "binomial",
+        {"n": COUNT, "p": PROBABILITY},
+        f"where({_IS_COUNT} and x <= n, lgamma(n + 1) - lgamma(x + 1) - lgamma(abs(n - x) + 1)"
+        " + xlogy(x, p) + xlog1py(n - x, -p), -inf)",
+        support=("0", "n"),
+        sampler="draw_binomial(n, p)",
+        discrete=True,
+    ),
+    Distribution(
+        "poisson",
+        {"rate": NON_NEGATIVE},
+        f"where({_IS_COUNT}, xlogy(x, rate) - rate - lgamma(x + 1), -inf)",
+        support=_HALF_LINE,
+        sampler="draw_poisson(rate)",
+        discrete=True,
+    ),
+    Distribution(
+        "negative_binomial",
+        {"mean": NON_NEGATIVE, "size": POSITIVE},
+        f"where({_IS_COUNT}, log_rising(size, x) - lgamma(x + 1) - size * log1p(mean / size)"
+        " + xlogy(x, mean / (mean + size)), -inf)",
+        support=_HALF_LINE,
+        sampler="draw_poisson(mean / size * exp(draw_log_gamma(size)))",
+        discrete=True,
+    ),
+)
+DISTRIBUTIONS = {distribution.name: distribution for distribution in _TABLE}

@@ -1,0 +1,202 @@
+"""The computation graph. It simplifies each node as it is built, and shares equal ones."""
+
+import math
+import operator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.errors import ModelError
+
+
+class Level(IntEnum):
+    """How often a value changes, and so how often it is computed."""
+
+    UNIFORM = 0  # at most once a step
+    FIXED = 1  # from coordinate to coordinate, but not from particle to particle
+    VARYING = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    """What a failed `require` tells the user: "{subject} is {value}, but must be {requirement}"."""
+
+    subject: str
+    requirement: str
+    place: str = ""  # such as "Line 3 (x[t] ~ ...)"
+    line: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    order: int
+    operation: str  # an instruction's name, "slice", or a kind of leaf
+    arguments: tuple["Node", ...]
+    level: Level
+    width: int = 1  # the number of coordinates
+    value: Any = None  # a literal's number, a leaf's row, a slice's start, or a `Check`
+    name: str = ""  # a parameter's
+    guard: "Node | None" = None  # an effect happens only while this uniform is not 0
+
+    def is_literal(self, value: float | None = None) -> bool:
+        return self.operation == "literal" and value in (None, self.value)
+
+    def parameters(self) -> list[str]:
+        """The names of the parameters that the node depends on."""
+        seen, waiting = {self}, [self]
+        while waiting:
+            fresh = set(waiting.pop().arguments) - seen
+            seen |= fresh
+            waiting += fresh
+        return [node.name for node in sorted(seen, key=lambda node: node.order) if node.name]
+
+
+_FOLDED = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
+_COMMUTATIVE = ("add", "multiply", "equal", "not_equal", "both", "either")
+_LARGEST_UNROLLED_POWER = 16
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []  # each after its arguments
+        self.effects: list[Node] = []
+        self._known: dict[tuple[Any, ...], Node] = {}
+
+    def _new(self, operation: str, arguments: tuple[Node, ...], level: Level, **rest: Any) -> Node:
+        self.nodes.append(Node(len(self.nodes), operation, arguments, level, **rest))
+        return self.nodes[-1]
+
+    def _shared(
+        self, operation: str, arguments: tuple[Node, ...], level: Level, **rest: Any
+    ) -> Node:
+        key = (operation, arguments, *rest.values())
+        if key not in self._known:
+            self._known[key] = self._new(operation, arguments, level, **rest)
+        return self._known[key]
+
+    def literal(self, value: float) -> Node:
+        return self._shared("literal", (), Level.UNIFORM, value=float(value) + 0.0)
+
+    def parameter(self, row: int, name: str) -> Node:
+        return self._shared("parameter", (), Level.UNIFORM, value=row, name=name)
+
+    def series(self, row: int) -> Node:
+        return self._shared("series", (), Level.UNIFORM, value=row)
+
+    def coordinates(self, values: NDArray[np.float64]) -> Node:
+        """A constant with one value for each coordinate."""
+        return self._new("coordinates", (), Level.FIXED, width=len(values), value=values)
+
+    def input(self, row: int, width: int = 1, name: str = "") -> Node:
+        return self._shared("input", (), Level.VARYING, width=width, value=row, name=name)
+
+    def draw(self, operation: str, arguments: tuple[Node, ...], width: int) -> Node:
+        return self._new(operation, arguments, Level.VARYING, width=width)
+
+    def slice(self, whole: Node, start: int, width: int) -> Node:
+        if width == whole.width:
+            return whole
+        return self._shared("slice", (whole,), whole.level, width=width, value=start)
+
+    def require(
+        self, node: Node, low: float, high: float, check: Check, guard: Node | None
+    ) -> None:
+        """Fail with `check` where the node is outside [low, high] on a lane that has weight."""
+        key = ("require", node, low, high, guard)
+        if key not in self._known and not (node.is_literal() and low <= node.value <= high):
+            arguments = (node, self.literal(low), self.literal(high))
+            self._known[key] = self._effect("require", arguments, guard, check)
+
+    def add_log_weight(self, node: Node, guard: Node | None) -> None:
+        self._effect("add_log_weight", (node,), guard, None)
+
+    def _effect(
+        self, name: str, arguments: tuple[Node, ...], guard: Node | None, value: Any
+    ) -> Node:
+        width = arguments[0].width
+        effect = self._new(name, arguments, Level.VARYING, width=width, value=value, guard=guard)
+        self.effects.append(effect)
+        return effect
+
+    def apply(self, operation: str, *operands: Node | float) -> Node:
+        """An elementwise instruction. A single value is repeated to match a vector."""
+        arguments = [item if isinstance(item, Node) else self.literal(item) for item in operands]
+        if operation in _COMMUTATIVE:
+            arguments.sort(key=lambda node: (not node.is_literal(), node.level, node.order))
+        width = max(node.width for node in arguments)
+        for node in arguments:
+            if node.width not in (1, width):
+                raise ModelError(f"Vectors of length {node.width} and {width} cannot be combined.")
+        if simpler := self._simplify(operation, *arguments):
+            return simpler
+        level = max(node.level for node in arguments)
+        return self._shared(operation, tuple(arguments), level, width=width)
+
+    def _simplify(self, operation: str, a: Node, b: Node | None = None, *_: Node) -> Node | None:
+        """Rewrites that leave the result as it is, up to rounding in powers and logarithms."""
+        apply = self.apply
+        if b is None:
+            if operation == "negate" and a.is_literal():
+                return self.literal(-a.value)
+            if (operation, a.operation) in (("negate", "negate"), ("log", "exp")):
+                return a.arguments[0]
+            if operation == "log" and a.operation == "multiply":
+                scale, factor = a.arguments
+                if factor.operation == "exp" and scale.level < factor.level:
+                    return apply("add", apply("log", scale), factor.arguments[0])
+            return None
+        if operation in _FOLDED and a.is_literal() and b.is_literal():
+            folded = _FOLDED[operation](a.value, b.value)
+            return None if math.isnan(folded) else self.literal(folded)
+        if (operation == "add" and a.is_literal(0)) or (
+            operation == "multiply" and a.is_literal(1)
+        ):
+            return b
+        if operation == "subtract":  # as an addition, it can join a multiply-add
+            if b.is_literal() or b.level < a.level:
+                return apply("add", a, apply("negate", b))
+            if b.operation == "multiply" and b.arguments[0].level < b.level:
+                scale, factor = b.arguments
+                return apply("add", a, apply("multiply", apply("negate", scale), factor))
+        if operation == "divide" and b.is_literal() and 1e-100 < abs(b.value) < 1e100:
+            if a.is_literal():
+                return self.literal(a.value / b.value)
+            if abs(math.frexp(b.value)[0]) == 0.5:
+                return apply("multiply", a, 1 / b.value)
+        return self._power(a, b.value) if operation == "power" and b.is_literal() else None
+
+    def _power(self, base: Node, exponent: float) -> Node | None:
+        if exponent == 0.5:
+            return self.apply("sqrt", base)
+        if not exponent.is_integer() or not 0 < abs(exponent) <= _LARGEST_UNROLLED_POWER:
+            return None
+        result = base
+        for bit in f"{int(abs(exponent)):b}"[1:]:
+            result = self.apply("multiply", result, result)
+            result = self.apply("multiply", result, base) if bit == "1" else result
+        return result if exponent > 0 else self.apply("divide", 1.0, result)
+
+    def sum(self, node: Node, depth: int = 4) -> Node:
+        """Over the coordinates. Single values move outside, which saves passes over the vector."""
+        if node.width == 1:
+            return node
+        a, b = self.literal(1), node
+        if node.operation == "negate":
+            return self.apply("negate", self.sum(node.arguments[0], depth))
+        if depth and node.operation in ("add", "multiply"):
+            first, second = sorted(node.arguments, key=lambda part: (part.width, part.level))
+            if node.operation == "add" and (first.width == 1 or first.level < second.level):
+                repeats = node.width / first.width
+                lesser = self.apply("multiply", self.sum(first, depth - 1), repeats)
+                return self.apply("add", lesser, self.sum(second, depth - 1))
+            if node.operation == "multiply" and first.is_literal() and first.value:
+                return self.apply("multiply", first, self.sum(second, depth - 1))
+        if node.operation == "multiply":
+            a, b = node.arguments
+        return self._shared("dot", (a, b), node.level)
+
+    def all(self, node: Node) -> Node:
+        return self.apply("equal", self.sum(self.apply("equal", node, 0.0)), 0.0)

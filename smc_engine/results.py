@@ -1,0 +1,52 @@
+"""The parts that results are made of. What is undefined is NaN."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    se: float  # the Monte Carlo standard error
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    message: str  # what happened and what to try
+    step: int | None = None  # counted from 1, like t
+    spoils: bool = True  # false for a remark that leaves the error bars valid
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    reliable: bool
+    problems: tuple[Problem, ...]
+
+
+def diagnose(problems: Iterable[Problem]) -> Diagnostics:
+    found = tuple(problems)
+    return Diagnostics(not any(problem.spoils for problem in found), found)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One variable's distribution at each step."""
+
+    mean: Array
+    se: Array  # of the mean
+    sd: Array
+    quantiles: Mapping[float, Array]
+
+
+@dataclass(frozen=True)
+class Roles:
+    observed: tuple[str, ...]
+    latent: tuple[str, ...]
+    covariates: tuple[str, ...]

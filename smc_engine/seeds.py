@@ -1,0 +1,31 @@
+"""Seeds, and the keys that kernels start their random streams from."""
+
+import secrets
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.errors import SmcError
+
+SEED_LIMIT = 2**53  # JavaScript keeps every integer below this
+
+
+def choose_seed(seed: int | None) -> int:
+    if seed is None:
+        return secrets.randbelow(SEED_LIMIT)
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < SEED_LIMIT:
+        raise SmcError(f"seed must be a whole number from 0 to 2^53 - 1, not {seed}.")
+    return int(seed)
+
+
+def generator(seed: int, *labels: int) -> np.random.Generator:
+    """An independent NumPy stream for each list of labels."""
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=labels)))
+
+
+def key_for(seed: int, *labels: int) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=labels).generate_state(1, np.uint64)[0])
+
+
+def draw_keys(random: np.random.Generator, count: int) -> NDArray[np.uint64]:
+    return random.integers(2**64, size=count, dtype=np.uint64)

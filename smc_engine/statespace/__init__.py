@@ -1,0 +1,1 @@
+"""What the state-space computations share: their inputs, and runs of the particle filter."""

@@ -1,0 +1,59 @@
+"""Forecasts: the filter carried on over steps where nothing is observed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from smc_engine.control import Control
+from smc_engine.errors import SmcError, did_you_mean
+from smc_engine.language.lowering import Shape, running_sum
+from smc_engine.results import Summary
+from smc_engine.statespace.inputs import Column, Data, check_columns
+from smc_engine.statespace.run import Design, FilterRun
+
+
+def design_forecast(
+    filtering: Design, horizon: int, future: Mapping[str, Column] | None, cumulative: Sequence[str]
+) -> Design | None:
+    model, data = filtering.model, filtering.data
+    if not horizon:
+        if future or cumulative:
+            raise SmcError(f"{'future' if future else 'cumulative'} needs a horizon of 1 or more.")
+        return None
+    columns = check_columns(model, future or {}, "future")
+    for name, column in columns.items():
+        if name not in model.covariates:
+            raise SmcError(
+                f"future holds covariates only, and {name} is not one.", code="invalid_series"
+            )
+        if len(column) != horizon:
+            raise SmcError(f"future.{name} has {len(column)} values, but horizon is {horizon}.")
+    for name in cumulative:
+        if name not in model.variables:
+            hint = did_you_mean(name, model.variables)
+            raise SmcError(f"cumulative: the model has no variable '{name[:60]}'.{hint}")
+    summed = tuple(dict.fromkeys(cumulative))
+    reported = (*model.variables, *map(running_sum, summed))
+    return replace(
+        filtering,
+        data=Data(model, columns, horizon, steps_before=data.steps_before + data.steps),
+        shape=Shape(reported=reported, summed=summed, lattice=filtering.shape.lattice),
+        predict=False,
+        tracking=False,
+    )
+
+
+def forecast(
+    design: Design, origin: FilterRun, key: int, control: Control
+) -> tuple[dict[str, Summary], dict[str, Summary]]:
+    """Each variable's distribution at the coming steps, and that of each running sum."""
+    values, log_weights = origin.particles()
+    run = FilterRun(design, origin.theta, key)
+    run.restore(
+        np.vstack([values, np.zeros((len(design.shape.summed), design.count))]), log_weights
+    )
+    run.finish(control)
+    summaries = run.summaries()
+    sums = {name: summaries.pop(running_sum(name)) for name in design.shape.summed}
+    return summaries, sums

@@ -1,0 +1,129 @@
+"""Between a filter run and its checkpoint."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from smc_engine.errors import SmcError
+from smc_engine.language.model import Model, parse_model
+from smc_engine.language.syntax import TextLimits
+from smc_engine.results import Problem
+from smc_engine.statespace.checkpoint import Checkpoint, Header, damaged, encode
+from smc_engine.statespace.inputs import (
+    Data,
+    Index,
+    ModelLike,
+    Series,
+    Theta,
+    resolve_model,
+    resolve_series,
+)
+from smc_engine.statespace.run import FilterRun
+
+
+def save(
+    run: FilterRun,
+    seed: int,
+    log_likelihood: float,
+    problems: Iterable[Problem],
+    earlier: Checkpoint | None,
+) -> str:
+    design, data, lineages = run.design, run.design.data, run.state.lineages
+    last_label = str(data.index[-1]) if data.index else None
+    header = Header(
+        equations=data.model.text,
+        theta=dict(run.theta),
+        observed=list(data.observed),
+        carried=list(data.model.carried),
+        count=design.count,
+        method="sqmc" if design.shape.lattice else "bootstrap",
+        resampling=design.resampling,
+        ess_threshold=float(design.ess_threshold),
+        seed=seed,
+        steps=data.steps_before + data.steps,
+        last_label=earlier.header.last_label if earlier and not data.steps else last_label,
+        log_likelihood=log_likelihood,
+        batch_ends=lineages.ends.tolist(),
+        batch_shares=lineages.shares.tolist(),
+        batch_gains=lineages.gains.tolist(),
+        closed_squares=lineages.closed_squares,
+        problems=list(problems),
+    )
+    return encode(Checkpoint(header, *run.particles()))
+
+
+def restore(run: FilterRun, checkpoint: Checkpoint) -> None:
+    header, layout, lineages = checkpoint.header, run.state.layout, run.state.lineages
+    columns = header.batch_ends, header.batch_shares, header.batch_gains
+    if any(len(column) != layout.batches for column in columns):
+        raise damaged("its batches do not fit its particles")
+    if header.batch_ends != sorted(header.batch_ends) or not (
+        0 <= header.batch_ends[0] <= header.batch_ends[-1] <= layout.capacity
+    ):
+        raise damaged("its batches are out of order")
+    if np.abs(columns[1:]).max() > 1e6:
+        raise damaged("its batches' weights are out of range")
+    lineages.ends[:], lineages.shares[:], lineages.gains[:] = columns
+    lineages.closed_squares = header.closed_squares
+    run.restore(checkpoint.values, checkpoint.log_weights)
+
+
+def _mismatch(field: str, stored: object) -> SmcError:
+    return SmcError(
+        f"{field} differs from the checkpoint's, which is {stored}. Leave it out, or filter the whole "
+        "series again.",
+        code="checkpoint_mismatch",
+    )
+
+
+def inherit(field: str, given: object, stored: object) -> None:
+    if given is not None and given != stored:
+        raise _mismatch(field, stored)
+
+
+def _meaning(model: Model) -> set[object]:
+    """What the filter depends on: neither priors nor spelling."""
+    lines = [line for line in model.lines if line.target.index is not None or not line.distribution]
+    return {
+        (line.target, line.distribution and line.distribution.name, line.arguments)
+        for line in lines
+    }
+
+
+def resumed_inputs(
+    header: Header,
+    model: ModelLike | None,
+    theta: Theta,
+    series: Series,
+    index: Index,
+    limits: TextLimits,
+) -> tuple[Data, dict[str, float]]:
+    """The new steps under the checkpoint's model, and its parameters."""
+    stored = parse_model(header.equations, limits)
+    known = set(header.observed) <= set(stored.random_variables)
+    if list(stored.carried) != header.carried or not header.observed or not known:
+        raise damaged("its variables are not those of its model")
+    if model is not None:
+        given, theta = resolve_model(model, theta, limits)
+        if _meaning(given) != _meaning(stored):
+            raise _mismatch("model", "; ".join(stored.equations)[:400])
+    if theta is not None:
+        if not isinstance(theta, Mapping):
+            inherit("theta", list(theta), list(header.theta.values()))
+        elif any(header.theta.get(name) != value for name, value in theta.items()):
+            raise _mismatch("theta", header.theta)
+    if (
+        not isinstance(series, str)
+        and np.size(list(series) if isinstance(series, Mapping) else series) == 0
+    ):  # type: ignore[arg-type]
+        series = {name: [] for name in (*header.observed, *stored.covariates)}
+    data = replace(resolve_series(stored, series, index), steps_before=header.steps)
+    inherit("The set of observed columns", list(data.observed), header.observed)
+    if header.last_label in map(str, data.index or ()):
+        raise SmcError(
+            f"index repeats '{header.last_label}', the checkpoint's last label. Send only the "
+            "observations that came after it.",
+            code="repeated_observation",
+        )
+    return data, header.theta

@@ -1,0 +1,254 @@
+"""A run of the particle filter: a state that advances through a series."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from smc_engine import clouds, cores
+from smc_engine.control import RESULT_BYTES, Control, Cost
+from smc_engine.errors import SmcError
+from smc_engine.kernels import runs, selection, sweeps
+from smc_engine.kernels.cloud import Layout
+from smc_engine.kernels.lineages import Lineages
+from smc_engine.kernels.machine import Fault
+from smc_engine.kernels.structs import aligned
+from smc_engine.language.assembler import Program
+from smc_engine.language.lowering import Shape, start_program, step_program
+from smc_engine.language.model import Model
+from smc_engine.machines import bind, explain, first_fault, scratch_bytes
+from smc_engine.results import Array, Summary
+from smc_engine.statespace.inputs import Data
+
+# Each sweep's random stream.
+_START, _UPDATE, _PREDICTION = range(3)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Everything about a run but its parameters and its key."""
+
+    data: Data
+    shape: Shape
+    count: int
+    resampling: str = "systematic"
+    ess_threshold: float = 0.5
+    islands: int = 1
+    levels: tuple[float, ...] = ()
+    predict: bool = False
+    tracking: bool = True  # keep each step's likelihood and diagnostics, and the error of the total
+    last_only: bool = False  # report the last step alone
+    history: bool = False  # keep every step's particles and ancestors
+
+    @property
+    def model(self) -> Model:
+        return self.data.model
+
+    @property
+    def layout(self) -> Layout:
+        if self.tracking or self.shape.reported:
+            return clouds.lay_out(self.count, self.islands)
+        return clouds.lay_out(self.count, self.islands, batches=1)
+
+    @functools.cached_property
+    def rows(self) -> list[str]:
+        return self.shape.rows(self.model)
+
+    @property
+    def prediction(self) -> Shape:
+        return replace(self.shape, scored=False, reported=self.shape.observed, carry=False)
+
+    @functools.cached_property
+    def step_seconds(self) -> float:
+        shapes = [self.shape, self.prediction] if self.predict else [self.shape]
+        nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + 3.0 * bool(self.shape.lattice)
+        for shape in shapes:
+            summary = len(shape.reported) * (0.3 + (3 + 0.2 * len(self.levels)) * bool(self.levels))
+            nanoseconds += step_program(self.model, shape).nanoseconds + summary
+            nanoseconds += 1.0 + 0.4 * len(self.rows)
+        return 1e-9 * nanoseconds * (self.count + 64)
+
+    @property
+    def cost(self) -> Cost:
+        steps, members, program = (
+            self.data.steps,
+            cores.get_threads(),
+            step_program(self.model, self.shape),
+        )
+        reported = len(self.shape.reported) + self.predict * len(self.shape.observed)
+        # Two clouds, and what prediction, sorting, the other schemes and quantiles add.
+        words = (2 + self.predict + bool(self.shape.lattice)) * (len(self.rows) + 2)
+        words += 2 * (self.resampling != "systematic") + 6 * bool(self.levels) * (1 + self.predict)
+        words += self.history * (steps + 1) * (len(self.rows) + 1)
+        numbers = steps * (
+            reported * (3 + len(self.levels)) * (not self.last_only) + 2 * self.tracking
+        )
+        scratch = (2 + self.predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
+        memory = 8 * words * (self.count + 1024) + RESULT_BYTES * numbers + scratch
+        return Cost((steps + 1) * self.step_seconds + 2e-7 * numbers, memory)
+
+
+class FilterRun:
+    """Call `start` or `restore`, and then `finish`."""
+
+    def __init__(
+        self, design: Design, theta: Mapping[str, float], key: int, members: int = 0
+    ) -> None:
+        self.design, self.theta, layout = design, theta, design.layout
+        model, shape, steps = design.model, design.shape, design.data.steps
+        items = layout.islands if shape.lattice else layout.blocks
+        self._members = min(members or cores.get_threads(), items)
+        self._programs: list[tuple[Program, sweeps.Sweep]] = []
+        rows = len(design.rows)
+        self.state = state = runs.Run(
+            layout=layout,
+            selection=clouds.new_selection(layout, design.resampling, self._members),
+            current=clouds.new_cloud(layout, rows),
+            spare=clouds.new_cloud(layout, rows),
+            key=key,
+            ess_threshold=design.ess_threshold,
+            steps_before=design.data.steps_before,
+            reporting_from=steps - 1 if design.last_only else 0,
+            choose_offspring=selection.choose_offspring.address,
+            sweep_once=runs.sweep_once.address,
+        )
+        self._clouds = {cloud.address: cloud for cloud in (state.current, state.spare)}
+        state.start = self._sweep(
+            start_program(model, shape.lattice, shape.per_lane), replace(shape, reported=()), _START
+        )
+        state.update = self._sweep(step_program(model, shape), shape, _UPDATE)
+        if design.predict:
+            predicted = design.prediction
+            state.prediction = self._sweep(step_program(model, predicted), predicted, _PREDICTION)
+            state.prediction.target = clouds.new_cloud(layout, max(rows, len(shape.observed)))
+            state.predicting = True
+        if design.tracking:
+            shares, gains = np.zeros((2, layout.batches))
+            ends = np.zeros(layout.batches, np.int64)
+            state.tracking, state.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
+            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty((3, steps))
+        if design.history:
+            state.history = aligned((steps + 1, rows, layout.capacity))
+            state.ancestry = aligned((steps, layout.capacity), np.int32)
+            state.update.recording = True
+
+    def _sweep(self, program: Program, shape: Shape, stream: int) -> sweeps.Sweep:
+        design, layout, members = self.design, self.state.layout, self._members
+        rows = shape.rows(design.model)
+        names = () if shape.per_lane else design.model.needed_parameters
+        parameters = [self.theta[name] for name in names]
+        reported = [rows.index(name) for name in shape.reported]
+        steps = 1 if design.last_only else design.data.steps
+        sweep = sweeps.Sweep(
+            machine=bind(program, layout.lanes, members, parameters, design.data.table),
+            layout=layout,
+            selection=self.state.selection,
+            report=clouds.new_report(layout, reported, steps, design.levels, members),
+            faults=[Fault() for _ in range(members)],
+            members=members,
+            carried_rows=len(shape.carried_rows(design.model)),
+            rows=len(rows),
+            stream=stream,
+            function=sweeps.move_block.address,
+            items=layout.blocks,
+        )
+        if shape.carry and (key := sort_key(design.model, shape.lattice)):
+            span = layout.island_blocks * layout.lanes
+            sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
+            sweep.sort_row = rows.index(key)
+            sweep.sort_scratch = [_sort_scratch(len(rows), span) for _ in range(members)]
+        self._programs.append((program, sweep))
+        return sweep
+
+    @property
+    def cloud(self) -> runs.Cloud:
+        """The particles after the latest step."""
+        return self._clouds[self.state.pointer("current")]
+
+    def start(self) -> None:
+        runs.start(self.state, cores.solo())
+
+    def restore(self, values: Array, log_weights: Array) -> None:
+        """Begin with these particles in the first rows, in place of time 0."""
+        cloud, layout = self.cloud, self.state.layout
+        live = clouds.live_lanes(layout)
+        cloud.log_weights[:] = -np.inf
+        cloud.log_weights[live] = log_weights
+        for row, given in zip(cloud.values, values, strict=False):
+            row[live] = given
+            row[~live] = np.repeat(row[:: layout.lanes], layout.lanes - layout.live)
+        selection.weigh(layout, cloud, self.state.selection.scratch[0])
+
+    def particles(self) -> tuple[Array, Array]:
+        """The carried rows and the log-weights, as `restore` takes them."""
+        live = clouds.live_lanes(self.state.layout)
+        return self.cloud.values[: self.state.update.carried_rows, live], self.cloud.log_weights[
+            live
+        ]
+
+    def advance(self, control: Control) -> None:
+        """Go on to the end of the series, or to a step that fails."""
+        state, steps, seconds = self.state, self.design.data.steps, self.design.step_seconds
+        at_once, _ = max(1, int(cores.SLICE_SECONDS / seconds)), runs.advance.address
+        while state.index < steps and not state.failed:
+            now = min(at_once, steps - state.index)
+            with cores.team(self._members, now * seconds) as team:
+                runs.advance(state, team, state.index + now)
+            control.on_progress(state.index / steps)
+
+    def raise_fault(self, lanes: Array | None = None) -> None:
+        """Raise the error of a failed check, if any. `lanes` holds each lane's parameters."""
+        data, entry = self.design.data, self.state.index
+        for program, sweep in self._programs:
+            if fault := first_fault(sweep.faults):
+                theta = self.theta
+                if lanes is not None:
+                    theta = dict(
+                        zip(data.model.needed_parameters, lanes[:, fault.lane], strict=True)
+                    )
+                if sweep.stream == _START:
+                    raise explain(program, fault, theta, "time 0", 0)
+                raise explain(
+                    program, fault, theta, data.describe(entry), data.steps_before + entry + 1
+                )
+
+    def finish(self, control: Control) -> None:
+        self.advance(control)
+        self.raise_fault()
+        if self.state.failed:
+            data, entry = self.design.data, self.state.index
+            seen = ", ".join(f"{name} = {data.columns[name][entry]:.10g}" for name in data.observed)
+            raise SmcError(
+                f"No particle can explain the observation at {data.describe(entry)}: {seen}. Check that "
+                "the model allows that value, then try more particles or wider observation noise.",
+                code="particle_collapse",
+                step=data.steps_before + entry + 1,
+            )
+
+    def summaries(self, predicted: bool = False) -> dict[str, Summary]:
+        design = self.design
+        sweep = self.state.prediction if predicted else self.state.update
+        shape = design.prediction if predicted else design.shape
+        return clouds.summaries(sweep.report, shape.reported, design.levels)
+
+    def log_likelihood_steps(self) -> Array:
+        """Exactly 0 where nothing was observed."""
+        return np.where(self.design.data.present.any(axis=0), self.state.log_likelihood_steps, 0.0)
+
+    def log_likelihood_se(self) -> float:
+        lineages, batches = self.state.lineages, self.state.layout.batches
+        squares = lineages.closed_squares + float(np.sum(lineages.gains**2))
+        return math.sqrt(squares * batches / (batches - 1)) if batches > 1 else math.nan
+
+
+def _sort_scratch(rows: int, span: int) -> sweeps.SortScratch:
+    places, starts = aligned((2, span), np.int32)
+    space = aligned((rows + 1, span))
+    return sweeps.SortScratch(values=space[1:], log_weights=space[0], places=places, starts=starts)
+
+
+def sort_key(model: Model, lattice: str) -> str:
+    """The carried variable that holds the quasi-random state: itself, or a function of it."""
+    return next((name for name in model.functions_of(lattice) if name in model.carried), "")

@@ -1,0 +1,132 @@
+"""Whether a filter run's error bars can be trusted, and what is likely wrong if not."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from smc_engine.control import UNLIMITED
+from smc_engine.errors import SmcError
+from smc_engine.language.lowering import Shape
+from smc_engine.results import Array, Problem, Summary
+from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.run import Design, FilterRun
+
+MIN_PARTICLES = 1000
+_MIN_ESS = 50  # on a single island
+_MIN_ISLAND_ESS = 10
+_MIN_EFFECTIVE_BATCHES = 10
+_MIN_TAIL_PARTICLES = 5
+_SUSPECT_SCALE_RATIO = 15
+
+
+def run_problems(run: FilterRun) -> Iterator[Problem]:
+    """The standard errors saturate when the filter fails, so they cannot give warning themselves."""
+    design, state, data = run.design, run.state, run.design.data
+    if design.count < MIN_PARTICLES:
+        yield Problem(
+            "too_few_particles",
+            f"Standard errors from {design.count} particles are rough. Use N = {MIN_PARTICLES:,} or more.",
+        )
+        return
+    needed = max(_MIN_ESS, _MIN_ISLAND_ESS * design.islands)
+    if (low := state.ess < needed).any():
+        entry = int(state.ess.argmin())
+        advice = "Raise N" if design.ess_threshold >= 0.25 else "Raise ess_threshold or N"
+        yield Problem(
+            "low_ess",
+            f"The effective sample size fell to {state.ess[entry]:.1f} at {data.describe(entry)}, and was "
+            f"below {needed} at {low.sum()} step(s). The errors may be far larger than shown. {advice}; if "
+            "the observation is an outlier, check it or give it a heavier-tailed distribution.",
+            data.steps_before + entry + 1,
+        )
+    if (low := state.effective_batches < _MIN_EFFECTIVE_BATCHES).any():
+        entry = int(low.argmax())
+        yield Problem(
+            "few_lineages",
+            f"By {data.describe(entry)} the particles descend from too few independent groups for the "
+            "standard errors to hold. Raise N.",
+            data.steps_before + entry + 1,
+        )
+
+
+def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) -> Iterator[Problem]:
+    """`groups` are the parts of a result by name, and `ess` the smallest behind them."""
+    levels: set[float] = set()
+    for group, summaries in groups.items():
+        for name, summary in summaries.items():
+            levels |= set(summary.quantiles)
+            if not np.isfinite(summary.sd).all():
+                entry = int(np.isfinite(summary.sd).argmin())
+                yield Problem(
+                    "undefined_summary",
+                    f"{group}.{name} is not finite for some particles, first at entry {entry + 1}, so its "
+                    "summary is null there. Look for an overflow, or a log or root of a negative number.",
+                )
+    tail = min((min(level, 1 - level) for level in levels), default=1)
+    if tail * ess < _MIN_TAIL_PARTICLES <= ess:
+        yield Problem(
+            "rough_quantile",
+            f"At some steps fewer than {_MIN_TAIL_PARTICLES} effective particles lie beyond the most "
+            "extreme quantile, so it is rough there. The means and their errors hold. Raise N.",
+            spoils=False,
+        )
+
+
+def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
+    """The observed values of each variable that the model centres on zero, as it does returns."""
+    for name in data.observed:
+        line = data.model.dynamic[name]
+        assert line.distribution
+        arguments = dict(zip(line.distribution.parameters, line.arguments, strict=True))
+        centre = arguments.get("mean", arguments.get("loc"))
+        if centre == 0.0 and line.distribution.support[0] == "-inf":
+            yield name, data.columns[name][~np.isnan(data.columns[name])]
+
+
+def price_problems(data: Data) -> Iterator[Problem]:
+    for name, values in centred_columns(data):
+        if len(values) >= 3 and values.min() > 0:
+            steady = np.median(np.abs(np.diff(np.log(values)))) < 0.05
+            if len(values) >= 20 or (steady and np.ptp(values) > 0):
+                yield Problem(
+                    "looks_like_prices",
+                    f"Every {name} is positive, but the model centres it on zero. If these are prices, "
+                    "send their log-returns: POST /v1/series with transform=percent_log_returns makes them.",
+                )
+
+
+def _expected_size(run: FilterRun, name: str) -> float:
+    """The median of |name| that the model expects at the first step."""
+    data = replace(
+        run.design.data, steps=1, columns={k: v[:1] for k, v in run.design.data.columns.items()}
+    )
+    shape = Shape(data.observed, scored=False, reported=(name,))
+    probe = FilterRun(Design(data, shape, 500, levels=(0.75,)), run.theta, key=0)
+    probe.start()
+    try:
+        probe.finish(UNLIMITED)
+    except SmcError:
+        return np.nan
+    return float(probe.summaries()[name].quantiles[0.75][0])
+
+
+def scale_problems(run: FilterRun) -> Iterator[Problem]:
+    """Returns in another unit than the parameters assume."""
+    data = run.design.data
+    for name, values in centred_columns(data):
+        first = np.abs(values[values != 0][:20])
+        if len(first) < 3 or data.steps_before:
+            continue
+        size = float(np.sort(first)[len(first) // 2])
+        # Where the scale is right, log density + log |y| averages -2; only otherwise is it worth a probe.
+        if np.log(size) + run.state.log_likelihood_steps[:3].mean() > -3.5:
+            continue
+        expected = _expected_size(run, name)
+        if expected > 0 and abs(np.log(size / expected)) > np.log(_SUSPECT_SCALE_RATIO):
+            yield Problem(
+                "scale_mismatch",
+                f"The first values of {name} are about {size:.2g} in size, but the model expects about "
+                f"{expected:.2g}. The likely cause is the unit: decimal returns against percent or basis "
+                "points. Rescale the series or the scale parameter, such as beta, or fit the model.",
+            )
