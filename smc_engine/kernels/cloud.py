@@ -15,7 +15,7 @@ from smc_engine.kernels.packs import (
     total,
 )
 from smc_engine.kernels.structs import Floats, Integers, Struct
-from smc_engine.kernels.vector_math import exp_in_range
+from smc_engine.kernels.vector_math import exp_of_weight
 
 # Adding and subtracting this rounds a weight, relative to its block's largest, to a multiple of
 # 2^-40. A block's running totals are then exact, and a weight of zero never advances them.
@@ -66,7 +66,7 @@ def weigh_block(layout: Layout, cloud: Cloud, block: int, weights: Floats) -> No
     for i in range(0, lanes, WIDTH):
         # In a block with no weight the difference is NaN, which `at_least` replaces too.
         store(
-            weights, i, (exp_in_range(at_least(load(log_weights, i) - peak, -40.0)) + GRID) - GRID
+            weights, i, (exp_of_weight(at_least(load(log_weights, i) - peak, -40.0)) + GRID) - GRID
         )
     running, squares = splat(0.0), splat(0.0)
     for i in range(0, lanes, WIDTH):

@@ -286,10 +286,11 @@ def require(this: Instruction, frame: Frame) -> None:
     """Note the lanes in which b ≤ a ≤ c does not hold."""
     a, low, high = source(this.a, frame), source(this.b, frame), source(this.c, frame)
     lowest, highest, count = read(low, 0), read(high, 0), this.width * frame.lanes
-    valid = lowest <= highest
+    changed = packs.splat_bits(0)  # by clamping
     for i in range(0, count if this.a.mask else WIDTH, WIDTH):
-        valid &= (lowest <= read(a, i)) & (read(a, i) <= highest)
-    if not any_of(~valid):
+        clamped = packs.at_most(packs.at_least(read(a, i), lowest), highest)
+        changed |= packs.bits_of(clamped) ^ packs.bits_of(read(a, i))
+    if not any_of(changed != 0):
         return
     checks, values = frame.failed_checks, frame.failed_values
     if not frame.faulted:

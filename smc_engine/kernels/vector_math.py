@@ -41,6 +41,7 @@ def _economize(series: list[float], low: float, high: float, terms: int) -> tupl
 
 
 _EXP = _economize([1 / math.factorial(k) for k in range(2, 15)], -0.35, 0.35, 11)
+_EXP_SHORT = _economize([1 / math.factorial(k) for k in range(14)], -0.347, 0.347, 10)
 _LOG = _economize([2 / (2 * k + 3) for k in range(10)], 0, 0.0295, 7)
 _SIN = _economize([(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)], 0, 0.617, 6)
 _COS = _economize([(-1) ** k / math.factorial(2 * k) for k in range(1, 10)], 0, 0.617, 7)
@@ -75,6 +76,14 @@ def exp_in_range(x: Pack) -> Pack:
     rounded, excess = _exp_parts(x)
     scale = _power_of_two(rounded)
     return multiply_add(excess, scale, scale)
+
+
+@inline
+def exp_of_weight(x: Pack) -> Pack:
+    """For x from -40 to 0, to a relative 2e-14, which is finer than weights are kept."""
+    rounded = multiply_add(x, 1 / math.log(2), ROUNDER)
+    rest = multiply_add(rounded - ROUNDER, -math.log(2), x)
+    return from_bits(bits_of(polynomial(rest, _EXP_SHORT)) + (bits_of(rounded) << 52))
 
 
 @inline

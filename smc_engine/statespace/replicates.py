@@ -1,0 +1,97 @@
+"""Likelihoods at many parameter values at once, for studies and fits."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine import cores
+from smc_engine.control import UNLIMITED, Control, Cost
+from smc_engine.kernels import runs
+from smc_engine.kernels.structs import aligned
+from smc_engine.language.lowering import Shape
+from smc_engine.results import Array
+from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.run import Design, FilterRun
+
+
+class Replicator:
+    """Runs one design many times, a run on each core. The time loop stays inside the kernels."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = replace(design, tracking=False, last_only=True, levels=(), predict=False)
+        self._workers: list[FilterRun] = []
+
+    def cost(self, count: int) -> Cost:
+        one = self.design.cost
+        return Cost(count * one.seconds, min(count, cores.get_threads()) * one.bytes + 64 * count)
+
+    def __call__(
+        self, parameters: Array, keys: NDArray[np.uint64], control: Control = UNLIMITED
+    ) -> tuple[Array, Array]:
+        """Each run's log-likelihood, and the last filtered means of the reported variables.
+
+        `parameters` has a row for each run, in the order of `Model.needed_parameters`. A run in
+        which every particle dies has -inf. An invalid argument raises its error.
+        """
+        design, count, names = self.design, len(keys), self.design.model.needed_parameters
+        members = min(cores.get_threads(), count)
+        while len(self._workers) < members:
+            self._workers.append(FilterRun(design, dict.fromkeys(names, 0.0), key=0, members=1))
+        job = runs.Replicates(
+            workers=[worker.state for worker in self._workers],
+            assigned=np.full(members, -1),
+            counter=aligned(1, np.int64),
+            solo=cores.solo(),
+            count=count,
+            steps=design.data.steps,
+            budget=max(1, int(cores.SLICE_SECONDS / design.step_seconds)),
+            keys=np.ascontiguousarray(keys),
+            parameters=np.ascontiguousarray(
+                np.broadcast_to(parameters, (count, len(names))), float
+            ),
+            parameter_count=len(names),
+            log_likelihoods=np.empty(count),
+            last_means=np.empty((count, len(design.shape.reported))),
+            faulted=np.zeros(count, np.int64),
+            start=runs.start.address,
+            advance=runs.advance.address,
+        )
+        while job.counter[0] < count or (job.assigned >= 0).any():
+            cores.run_items(
+                runs.work_on_replicates, job, members, members, self.cost(count).seconds
+            )
+            busy = job.assigned >= 0
+            partial = sum(w.state.index for w, on in zip(self._workers, busy, strict=False) if on)
+            control.on_progress(
+                (min(job.counter[0], count) - busy.sum() + partial / job.steps) / count
+            )
+            if job.faulted.any():
+                job.counter[0] = count  # finish the runs under way: one may be an earlier fault
+        if job.faulted.any():
+            first = int(job.faulted.astype(bool).argmax())
+            theta = dict(zip(names, job.parameters[first].tolist(), strict=True))
+            run = FilterRun(design, theta, int(keys[first]))
+            run.start()
+            run.finish(control)
+        return job.log_likelihoods, job.last_means
+
+
+def lane_design(data: Data, count: int) -> Design:
+    shape = Shape(data.observed, per_lane=True)
+    return Design(data, shape, count, ess_threshold=0, tracking=False)
+
+
+def exact_log_likelihoods(data: Data, parameters: Array, control: Control = UNLIMITED) -> Array:
+    """For a model with nothing to draw: the lanes are parameter values, and are never resampled."""
+    count = len(parameters)
+    run = FilterRun(lane_design(data, count), {}, key=0)
+    run.cloud.values[: parameters.shape[1], :count] = parameters.T
+    run.start()
+    run.advance(control)
+    run.raise_fault(parameters.T)
+    if run.state.failed:
+        return np.full(count, -np.inf)
+    shift = run.state.log_likelihood - run.cloud.log_total + math.log(count)
+    return np.asarray(run.cloud.log_weights[:count] + shift)
