@@ -43,8 +43,8 @@ def bind(
     uniforms.T[:, : first_parameter + len(parameters)] = [*program.literals, *parameters]
     table = np.zeros((program.rows[Area.TABLE], TABLE_STEPS))
     fixed = np.zeros((program.rows[Area.FIXED], lanes))
-    for row, values in program.coordinates:
-        fixed[row : row + len(values)] = values[:, None]
+    for row, values in program.constants:
+        fixed[row : row + len(values)] = values
     common = {Area.UNIFORM: uniforms, Area.TABLE: table, Area.SERIES: series, Area.FIXED: fixed}
     shared = {area: Rows(first=rows, stride=rows.shape[1]) for area, rows in common.items()}
     frames = []

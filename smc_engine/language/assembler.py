@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.kernels import matrices  # noqa: F401  (it adds to INSTRUCTIONS)
 from smc_engine.kernels.instructions import INSTRUCTIONS
 from smc_engine.kernels.machine import Area, Code, Instruction, Operand
 from smc_engine.kernels.packs import WIDTH
@@ -19,7 +20,7 @@ _COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "dr
 _COSTS |= dict.fromkeys(["tanh", "atan2", "normal_quantile", "power", "lgamma", "log_i0e"], 4.0)
 _COSTS |= dict.fromkeys(["draw_log_gamma", "draw_poisson", "draw_binomial", "draw_von_mises"], 15.0)
 _PLAIN_COST = 0.2
-_LEAVES = ("literal", "parameter", "series", "coordinates", "input", "slice")
+_LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Program:
     literals: list[float]  # the first uniforms; the parameters follow, and then `shared_rows`
     parameter_count: int
     shared_rows: NDArray[np.int64]
-    coordinates: list[tuple[int, NDArray[np.float64]]]  # rows of the fixed area to fill
+    constants: list[tuple[int, NDArray[np.float64]]]  # rows of the fixed area to fill
     checks: list[Node]  # the `require` with each tag, counted from 1
     lanes: int  # a program with vectors runs on exactly this many; others on any multiple of WIDTH
     nanoseconds: float  # for one lane
@@ -82,7 +83,9 @@ class _Assembler:
     def __init__(self, graph: Graph, outputs: Sequence[Node], parameter_count: int) -> None:
         self.always = graph.literal(1)
         self.guards = _find_guards(graph, outputs) | {self.always: None}
-        self.needed = [node for node in graph.nodes if node in self.guards]
+        # Uniforms go first, since a guard may have been built after the nodes that it guards.
+        needed = (node for node in graph.nodes if node in self.guards)
+        self.needed = sorted(needed, key=lambda node: node.level)
         widest = max(node.width for node in self.needed)
         self.lanes = max(WIDTH, _BLOCK >> (widest - 1).bit_length())
         self.literals = [node for node in self.needed if node.is_literal()]
@@ -93,6 +96,7 @@ class _Assembler:
         self.operands: dict[tuple[int, int, int], Operand] = {}
         self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
         self.checks: list[Node] = []
+        self.constants: list[tuple[int, NDArray[np.float64]]] = []
         self.nanoseconds = 0.0
         for node in self.needed:
             if node.operation == "parameter":
@@ -102,7 +106,15 @@ class _Assembler:
                 self.homes[node] = area, node.value
                 self.rows[area] = max(self.rows[area], node.value + node.width)
             elif node.operation == "coordinates":
-                self.homes[node] = self.allocate(Area.FIXED, node.width)
+                self.fix(node, node.value[:, None])
+            elif node.operation == "matrix":  # all lanes read the same entries, so they lie packed
+                self.fix(
+                    node, np.resize(node.value, (-(-len(node.value) // self.lanes), self.lanes))
+                )
+
+    def fix(self, node: Node, rows: NDArray[np.float64]) -> None:
+        self.homes[node] = self.allocate(Area.FIXED, len(rows))
+        self.constants.append((self.homes[node][1], rows))
 
     def allocate(self, area: Area, width: int) -> tuple[Area, int]:
         self.rows[area] += width
@@ -157,7 +169,8 @@ class _Assembler:
                 c=c,
             )
         )
-        self.nanoseconds += (level == Level.VARYING) * width * _COSTS.get(operation, _PLAIN_COST)
+        elements = width * (width + 1) / 4 if operation == "triangular_product" else width
+        self.nanoseconds += (level == Level.VARYING) * elements * _COSTS.get(operation, _PLAIN_COST)
 
     def emit_all(self, outputs: Sequence[Node]) -> None:
         steps = _fuse(self.needed, outputs)
@@ -190,7 +203,6 @@ def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) ->
     """A program that performs the graph's effects and writes `outputs` to consecutive rows."""
     assembler = _Assembler(graph, outputs, parameter_count)
     assembler.emit_all(outputs)
-    vectors = [node for node in assembler.needed if node.operation == "coordinates"]
     return Program(
         code={
             level: Code(instructions=instructions, length=len(instructions))
@@ -200,7 +212,7 @@ def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) ->
         literals=[node.value for node in assembler.literals],
         parameter_count=parameter_count,
         shared_rows=np.array(list(assembler.shared), np.int64),
-        coordinates=[(assembler.homes[node][1], node.value) for node in vectors],
+        constants=assembler.constants,
         checks=assembler.checks,
         lanes=assembler.lanes,
         nanoseconds=assembler.nanoseconds,

@@ -56,6 +56,7 @@ class Node:
 
 _FOLDED = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _COMMUTATIVE = ("add", "multiply", "equal", "not_equal", "both", "either")
+_TESTS = ("less", "less_equal", "equal", "not_equal", "between", "both", "either")  # 1 or 0
 _LARGEST_UNROLLED_POWER = 16
 
 
@@ -89,6 +90,14 @@ class Graph:
     def coordinates(self, values: NDArray[np.float64]) -> Node:
         """A constant with one value for each coordinate."""
         return self._new("coordinates", (), Level.FIXED, width=len(values), value=values)
+
+    def triangular_product(self, matrix: NDArray[np.float64], vector: Node) -> Node:
+        """The lower triangle of a constant matrix, times `vector`."""
+        entries = self._new(
+            "matrix", (), Level.FIXED, value=matrix[np.tri(len(matrix), dtype=bool)]
+        )
+        level = max(vector.level, Level.FIXED)
+        return self._new("triangular_product", (entries, vector), level, width=len(matrix))
 
     def input(self, row: int, width: int = 1, name: str = "") -> Node:
         return self._shared("input", (), Level.VARYING, width=width, value=row, name=name)
@@ -143,6 +152,8 @@ class Graph:
                 return self.literal(-a.value)
             if (operation, a.operation) in (("negate", "negate"), ("log", "exp")):
                 return a.arguments[0]
+            if operation == "log" and a.operation in _TESTS:
+                return apply("where", a, 0.0, -math.inf)
             if operation == "log" and a.operation == "multiply":
                 scale, factor = a.arguments
                 if factor.operation == "exp" and scale.level < factor.level:
