@@ -1,6 +1,29 @@
 """RFC 9457 problem details: the one shape of every error."""
 
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.responses import Response
+
+from smc_engine import SmcError
+from smc_engine.errors import did_you_mean
+
+MEDIA_TYPE = "application/problem+json"
+_MAX_LISTED = 5
+
+
+class ProblemDetails(BaseModel):
+    """An error. Some carry more members, such as the model's `line` or the series' `step`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="Stable, for programs to test.")
+    detail: str = Field(description="Names the field, model line or step, and the cause.")
 
 
 class Problem(Exception):
@@ -12,3 +35,45 @@ class Problem(Exception):
         self.code = code
         self.detail = detail
         self.members = members
+
+    def details(self) -> ProblemDetails:
+        members = {name: value for name, value in self.members.items() if value is not None}
+        title = HTTPStatus(self.status).phrase
+        return ProblemDetails(
+            title=title, status=self.status, code=self.code, detail=self.detail, **members
+        )
+
+    def response(self, headers: Mapping[str, str] | None = None) -> Response:
+        return Response(self.details().model_dump_json(), self.status, headers, MEDIA_TYPE)
+
+
+def from_engine(error: SmcError) -> Problem:
+    return Problem(422, error.code, error.detail, line=error.line, step=error.step)
+
+
+def _field_path(location: Sequence[int | str]) -> str:
+    """Such as "series.y[3]". A union's tags, written <like this>, are left out."""
+    parts = [
+        f"[{part}]" if isinstance(part, int) else f".{part[:60]}"
+        for part in location
+        if not str(part).startswith("<")
+    ]
+    return "".join(parts).removeprefix(".")
+
+
+def from_validation(errors: Sequence[Mapping[str, Any]], known: Sequence[str] = ()) -> Problem:
+    """From Pydantic's errors, whose input is never echoed. `known` are the valid query names."""
+    if errors[0]["type"] == "json_invalid":
+        return Problem(400, "invalid_json", f"The body is not JSON: {errors[0]['ctx']['error']}.")
+    sentences = []
+    for error in errors[:_MAX_LISTED]:
+        message = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            message = f"Unknown name.{did_you_mean(str(error['loc'][-1]), known)}"
+        elif error["type"] == "finite_number":
+            message += " (a missing observation is null)"
+        sentences.append(f"{_field_path(error['loc']) or 'The body'}: {message}")
+    detail = " ".join(text if text.endswith((".", "?")) else f"{text}." for text in sentences)
+    unknown = errors[0]["type"] in ("unknown_field", "extra_forbidden")
+    field = _field_path(errors[0]["loc"]) or None
+    return Problem(422, "unknown_field" if unknown else "invalid_request", detail, field=field)

@@ -2,8 +2,10 @@
 
 import csv
 import functools
+import json
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +35,11 @@ def built_in_model(name: str) -> str:
             code="unknown_model",
         )
     return models[name]
+
+
+def built_in_example(name: str) -> dict[str, Any]:
+    """Arguments for the filter, from the model file's last comment."""
+    return {"model": name, **json.loads(built_in_model(name).rpartition("# Example: ")[2])}
 
 
 @dataclass(frozen=True)

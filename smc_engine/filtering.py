@@ -230,9 +230,13 @@ def particle_filter(
         header = earlier.header
         data, named = resuming.resumed_inputs(header, model, theta, series, index, limits)
         stored = header.count, header.method, header.resampling, header.ess_threshold, header.seed
-        given = dict(
-            N=N, method=method, resampling=resampling, ess_threshold=ess_threshold, seed=seed
-        )
+        given = {
+            "N": N,
+            "method": method,
+            "resampling": resampling,
+            "ess_threshold": ess_threshold,
+            "seed": seed,
+        }
         for (field, value), kept in zip(given.items(), stored, strict=True):
             resuming.inherit(field, value, kept)
         N, method, resampling, ess_threshold, seed = stored

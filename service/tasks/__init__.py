@@ -1,0 +1,15 @@
+"""The computations that the service offers, one module each."""
+
+from typing import Any
+
+from service.tasks.filter import FILTER
+from service.tasks.resample import RESAMPLE
+from service.tasks.simulate import SIMULATE
+from service.tasks.task import Task
+
+_IN_ORDER: list[Task[Any]] = [
+    FILTER,
+    SIMULATE,
+    RESAMPLE,
+]
+TASKS = {task.name: task for task in _IN_ORDER}

@@ -58,7 +58,7 @@ def derive_each(key: Key, labels: Pack) -> Bits:
 @inline
 def unit_from_key(key: Key) -> float:
     """In [0, 1)."""
-    return np.int64(key >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(key >> np.uint64(11)) * 2.0**-53
 
 
 @inline

@@ -69,7 +69,7 @@ def _address_of(typing: Any, struct: Any) -> Any:
 
 @inline
 def _has_items(span: int) -> bool:
-    return span >> _NEXT_SHIFT < span & _END_MASK
+    return bool(span >> _NEXT_SHIFT < span & _END_MASK)
 
 
 @inline

@@ -198,15 +198,15 @@ def _read_line(number: int, text: str, limits: TextLimits) -> Line:
         raise ModelError(f"'{target.name}' has a fixed meaning and cannot be defined.")
     if target.index not in _READABLE:
         raise ModelError(f"A line defines name, name[0] or name[t], not {target}.")
-    distribution, arguments = None, (statement.value,)
-    bound = _bind_arguments(statement.value) if statement.random else (distribution, arguments)
-    nodes = [node for argument in bound[1] for node in walk(argument)]
+    value = statement.value
+    distribution, arguments = _bind_arguments(value) if statement.random else (None, (value,))
+    nodes = [node for argument in arguments for node in walk(argument)]
     for node in nodes:
         if isinstance(node, Call) and node.name in DISTRIBUTIONS:
             raise ModelError(
                 f"'{node.name}' is a distribution: it needs a line of its own, with '~'."
             )
-    for argument in bound[1]:
+    for argument in arguments:
         check_calls(argument)
     reads = dict.fromkeys(node for node in nodes if isinstance(node, Reference))
     allowed, rule = _READABLE[target.index]
@@ -215,7 +215,14 @@ def _read_line(number: int, text: str, limits: TextLimits) -> Line:
             raise ModelError(f"{rule} {reference}.")
         if reference.name in RESERVED and reference.index is not None:
             raise ModelError(f"'{reference.name}' has a fixed meaning and takes no index.")
-    return Line(number, text, target, *bound, tuple(r for r in reads if r.name not in RESERVED))
+    return Line(
+        number,
+        text,
+        target,
+        distribution,
+        arguments,
+        tuple(r for r in reads if r.name not in RESERVED),
+    )
 
 
 def read_lines(equations: str | Sequence[str], limits: TextLimits = DEFAULT_LIMITS) -> list[Line]:
@@ -233,9 +240,9 @@ def read_lines(equations: str | Sequence[str], limits: TextLimits = DEFAULT_LIMI
 def _in_order(lines: Iterable[Line], index: object) -> dict[str, Line]:
     group: dict[str, Line] = {}
     for line in lines:
-        if line.target.index == index:
-            if (first := group.setdefault(line.target.name, line)) is not line:
-                raise line.error(f"{line.target} is already defined on line {first.number}.")
+        first = group.setdefault(line.target.name, line) if line.target.index == index else line
+        if first is not line:
+            raise line.error(f"{line.target} is already defined on line {first.number}.")
     needs = {
         name: [r.name for r in line.reads if r.index == index and r.name in group]
         for name, line in group.items()

@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 from dataclasses import asdict, dataclass
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def encode(checkpoint: Checkpoint) -> str:
 
 def _read(value: Any, kind: Any) -> Any:
     """`value` as the annotated type `kind`, or a TypeError."""
-    origin, parts = getattr(kind, "__origin__", kind), getattr(kind, "__args__", ())
+    origin, parts = get_origin(kind), get_args(kind)
     if kind in (Header, Problem):
         return kind(
             **{name: _read(value[name], hint) for name, hint in get_type_hints(kind).items()}

@@ -1,6 +1,6 @@
 """Between a filter run and its checkpoint."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -113,14 +113,11 @@ def resumed_inputs(
             inherit("theta", list(theta), list(header.theta.values()))
         elif any(header.theta.get(name) != value for name, value in theta.items()):
             raise _mismatch("theta", header.theta)
-    if (
-        not isinstance(series, str)
-        and np.size(list(series) if isinstance(series, Mapping) else series) == 0
-    ):  # type: ignore[arg-type]
+    if isinstance(series, Sized) and not len(series):
         series = {name: [] for name in (*header.observed, *stored.covariates)}
     data = replace(resolve_series(stored, series, index), steps_before=header.steps)
     inherit("The set of observed columns", list(data.observed), header.observed)
-    if header.last_label in map(str, data.index or ()):
+    if any(str(label) == header.last_label for label in data.index or ()):
         raise SmcError(
             f"index repeats '{header.last_label}', the checkpoint's last label. Send only the "
             "observations that came after it.",

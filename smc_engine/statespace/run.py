@@ -11,7 +11,7 @@ from smc_engine import clouds, cores
 from smc_engine.control import RESULT_BYTES, Control, Cost
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs, selection, sweeps
-from smc_engine.kernels.cloud import Layout
+from smc_engine.kernels.cloud import Cloud, Layout
 from smc_engine.kernels.lineages import Lineages
 from smc_engine.kernels.machine import Fault
 from smc_engine.kernels.structs import aligned
@@ -163,7 +163,7 @@ class FilterRun:
         return sweep
 
     @property
-    def cloud(self) -> runs.Cloud:
+    def cloud(self) -> Cloud:
         """The particles after the latest step."""
         return self._clouds[self.state.pointer("current")]
 

@@ -1,0 +1,5 @@
+"""`python -m service` is the `smc` command."""
+
+from service.cli import main
+
+main()

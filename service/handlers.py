@@ -1,0 +1,66 @@
+"""Turns whatever goes wrong in a request into problem details."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service.problems import Problem, from_engine, from_validation
+from smc_engine import SmcError
+
+CLIENT_CLOSED = 499  # for the log only: nobody is left to read it
+
+
+def _too_large(limit: int, size: str = "more than that") -> Problem:
+    detail = f"The limit on a body is {limit:,} bytes (SMC_MAX_BODY_BYTES), and this has {size}."
+    return Problem(413, "body_too_large", detail)
+
+
+class _BodyLimit:
+    """Starlette's limit, which answers an oversize Content-Length in plain text if it sees one."""
+
+    def __init__(self, app: ASGIApp, limit: int) -> None:
+        self._app, self._limit = RequestBodyLimitMiddleware(app, limit), limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        length = Headers(scope=scope).get("content-length", "") if scope["type"] == "http" else ""
+        if length.isdecimal() and int(length) > self._limit:
+            await _too_large(self._limit, f"{int(length):,}").response()(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+
+def _query_names(request: Request) -> list[str]:
+    operation = request.app.openapi()["paths"].get(request.scope["route"].path, {})
+    parameters = operation.get(request.method.lower(), {}).get("parameters", [])
+    return [parameter["name"] for parameter in parameters]
+
+
+def install(app: FastAPI, max_body_bytes: int) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        if isinstance(error, Problem):
+            return error.response()
+        if isinstance(error, SmcError):
+            return from_engine(error).response()
+        if isinstance(error, RequestValidationError):
+            return from_validation(error.errors(), _query_names(request)).response()
+        if isinstance(error, ClientDisconnect):
+            return Response(status_code=CLIENT_CLOSED)
+        if not isinstance(error, HTTPException):
+            detail = "The service failed on this request. Its log has the cause."
+            return Problem(500, "internal_error", detail).response()
+        if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            return _too_large(max_body_bytes).response()
+        code = HTTPStatus(error.status_code).name.lower()
+        detail = f"{error.detail}. /docs lists the endpoints."
+        return Problem(error.status_code, code, detail).response(error.headers)
+
+    expected = (Problem, SmcError, RequestValidationError, ClientDisconnect, HTTPException)
+    for kind in (*expected, Exception):
+        app.add_exception_handler(kind, handle)
+    app.add_middleware(_BodyLimit, limit=max_body_bytes)

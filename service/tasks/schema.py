@@ -1,0 +1,114 @@
+"""What every request and response is built from."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from smc_engine.errors import did_you_mean
+from smc_engine.seeds import SEED_LIMIT
+
+Item = TypeVar("Item")
+
+
+def _whole(value: Any) -> Any:
+    """People write a million as 1e6."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+WHOLE = BeforeValidator(_whole)  # goes last in Annotated[int, ...], after any bounds
+Count = Annotated[int, Field(ge=1, le=SEED_LIMIT), WHOLE]
+Seed = Annotated[int, Field(ge=0, lt=SEED_LIMIT), WHOLE]
+# Stops at the first bad entry: a million of them must not become a million messages.
+Many = Annotated[list[Item], Field(fail_fast=True)]
+Levels = Many[Annotated[float, Field(gt=0, lt=1)]]
+
+
+def by_json_type(expected: str) -> Discriminator:
+    """For a union tagged "<str>", "<list>", "<dict>" or "<number>": one error, not one a member."""
+
+    def tag(value: Any) -> str:
+        return "<number>" if type(value) in (int, float) else f"<{type(value).__name__}>"
+
+    message = f"Input should be {expected}"
+    return Discriminator(tag, custom_error_type="wrong_type", custom_error_message=message)
+
+
+class Schema(BaseModel):
+    """Any object in a request. Types are strict, and an unknown field gets the nearest name."""
+
+    model_config = ConfigDict(
+        extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                hint = did_you_mean(name, cls.model_fields)
+                hint = hint or f" The fields are: {', '.join(cls.model_fields)}."
+                context = {"message": f"'{name[:60]}' is not a field.{hint}"}
+                raise PydanticCustomError("unknown_field", "{message}", context)
+        return given
+
+    def arguments(self) -> dict[str, Any]:
+        """The fields that have a value, as keyword arguments for the engine."""
+        return {name: value for name, value in self if value is not None}
+
+
+class Request(Schema):
+    seed: Seed | None = None
+    """Makes the answer repeatable. One is chosen, and echoed, if it is left out."""
+
+
+class Part(BaseModel):
+    """Any object in a response, read from the engine's result of the same shape."""
+
+    model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _plain_levels(by_level: Mapping[float | str, Any]) -> dict[str, Any]:
+    return {
+        level if isinstance(level, str) else np.format_float_positional(level): value
+        for level, value in by_level.items()
+    }
+
+
+Number = float | None  # NaN and the infinities are written as null
+Listed = Annotated[list[Item], BeforeValidator(_listed)]
+Numbers = Listed[Number]
+ByLevel = Annotated[dict[str, Item], BeforeValidator(_plain_levels)]
+# A field that is left out, rather than null, when it was not asked for.
+Omitted = Annotated[Item | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Estimate(Part):
+    value: Number
+    se: Number
+    """The Monte Carlo standard error."""
+
+
+class Finding(Part):
+    code: str
+    message: str
+    """What happened and what to try."""
+    step: Omitted[int] = None
+    """Counted from 1, like `t`."""
+
+
+class Diagnostics(Part):
+    reliable: bool
+    """Whether the error bars can be trusted."""
+    problems: list[Finding]
+
+
+class Response(Part):
+    seed: int
+    diagnostics: Diagnostics

@@ -1,0 +1,52 @@
+import re
+
+import pytest
+
+from service.tasks import TASKS
+
+EXAMPLES = [(name, title) for name, task in TASKS.items() for title in task.examples]
+
+
+@pytest.fixture(scope="module")
+def document(client):
+    return client.get("/openapi.json").json()
+
+
+@pytest.mark.parametrize(("task", "title"), EXAMPLES)
+def test_each_example_succeeds_as_it_stands(document, post, task, title):
+    content = document["paths"][f"/v1/{task}"]["post"]["requestBody"]["content"]
+    answer = post(task, **content["application/json"]["examples"][title]["value"])
+    assert answer["diagnostics"]["reliable"], answer["diagnostics"]
+
+
+def test_every_reference_resolves(client, document):
+    names = set(re.findall(r'"#/components/schemas/([^"]+)"', client.get("/openapi.json").text))
+    assert "FilterRequest" in names
+    assert names <= set(document["components"]["schemas"])
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(client):
+    page = client.get("/docs").text
+    assets = re.findall(r'(?:src|href)="([^"]+)"', page)
+    assert len(assets) >= 2
+    assert all(path.startswith("/") and client.get(path).status_code == 200 for path in assets)
+
+
+def test_each_built_in_has_an_example_that_runs_by_name_and_as_equations(client, post):
+    models = client.get("/v1/models").json()["models"]
+    assert len(models) == 6
+    for model in models:
+        by_name = post("filter", **model["example"], seed=1)
+        written = post("filter", **model["example"] | {"model": model["equations"]}, seed=1)
+        assert by_name == written
+        assert by_name["diagnostics"]["reliable"], (model["name"], by_name["diagnostics"])
+
+
+def test_the_listings(client):
+    distributions = {d["name"]: d for d in client.get("/v1/distributions").json()["distributions"]}
+    assert len(distributions) == 17
+    assert list(distributions["student_t"]["parameters"]) == ["df", "loc", "scale"]
+    datasets = {d["name"]: d for d in client.get("/v1/datasets").json()["datasets"]}
+    assert datasets["influenza"]["series"][:3] == [3, 8, 26]
+    assert datasets["nile"]["index"][-1] == "1970"
+    assert len(datasets["eur-sek"]["series"]) == len(datasets["eur-sek"]["index"]) == 768
