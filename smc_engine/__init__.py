@@ -12,6 +12,7 @@ from smc_engine.filtering import particle_filter
 from smc_engine.language.syntax import TextLimits
 from smc_engine.resampling import resample
 from smc_engine.simulation import simulate
+from smc_engine.smoothing import smooth
 
 __all__ = [
     "Control",
@@ -29,4 +30,5 @@ __all__ = [
     "resample",
     "set_threads",
     "simulate",
+    "smooth",
 ]

@@ -55,9 +55,10 @@ def solo() -> Team:
 
 
 @contextmanager
-def team(members: int, seconds: float) -> Iterator[Team]:
-    """Up to `members` threads, the caller included, for about `seconds` of one core's work."""
+def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[Team]:
+    """Up to `members` threads, the caller included, for about `seconds` of work in `kernel`."""
     global _busy
+    _ = kernel.address  # compiled before any helper starts to spin
     wanted = members if seconds > _WORTH_SHARING_SECONDS else 1
     with _lock:
         size = max(1, min(wanted, _threads - _busy))
@@ -74,9 +75,15 @@ def team(members: int, seconds: float) -> Iterator[Team]:
             _busy -= size
 
 
+def slices(count: int, seconds_each: float) -> Iterator[int]:
+    """Cuts `count` pieces of work into stretches of about `SLICE_SECONDS`."""
+    at_once = max(1, int(SLICE_SECONDS / seconds_each))
+    return (min(at_once, count - done) for done in range(0, count, at_once))
+
+
 def run_items(kernel: Kernel, job: Struct, count: int, members: int, seconds: float) -> None:
     """Call `kernel(job, item, member)` for each item below `count`, on the cores that are idle."""
-    function = kernel.address  # compiled before any helper starts to spin
+    function = kernel.address
     with team(min(members, count), seconds) as members_at_work:
         share_out(members_at_work, function, job, count)
 

@@ -117,7 +117,7 @@ class _Job:
         if self.ahead:
             coming = forecast(self.ahead, run, key_for(self.seed, 1), control.span(share, 1))
             groups["forecast"], groups["forecast_cumulative"] = coming
-        found = [*verdict.price_problems(data)] or [*verdict.scale_problems(run)]
+        found = verdict.unit_problems(run)
         inherited = earlier.header.problems if earlier else []
         lasting = list(
             {p.code: p for p in (*inherited, *found, *verdict.run_problems(run))}.values()
@@ -229,6 +229,7 @@ def particle_filter(
     if earlier:
         header = earlier.header
         data, named = resuming.resumed_inputs(header, model, theta, series, index, limits)
+        inputs.require_parameters(data.model, named)
         stored = header.count, header.method, header.resampling, header.ess_threshold, header.seed
         given = {
             "N": N,
@@ -241,12 +242,8 @@ def particle_filter(
             resuming.inherit(field, value, kept)
         N, method, resampling, ess_threshold, seed = stored
     else:
-        checked, named = inputs.resolve_model(
-            inputs.DEFAULT_MODEL if model is None else model, theta, limits
-        )
-        data = inputs.resolve_series(checked, series, index)
-        inputs.require_steps(data)
-    inputs.require_parameters(data.model, named)
+        model = inputs.DEFAULT_MODEL if model is None else model
+        data, named = inputs.resolve_inputs(model, theta, series, index, limits)
     design = design_filter(
         data, _PILOT_PARTICLES if tolerance else N, method, resampling, ess_threshold
     )

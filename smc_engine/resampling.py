@@ -36,8 +36,8 @@ def prepare_selection(log_weights: Array, count: int, scheme: str, key: int) -> 
     cloud.log_weights[len(log_weights) :] = -np.inf
     chosen.cloud, chosen.key, chosen.offspring = cloud, key, np.array([count], np.int64)
     selection.weigh(layout, cloud, chosen.scratch[0])
-    _ = selection.choose_offspring.address
-    with cores.team(min(members, layout.blocks), 5e-9 * count * (scheme != "systematic")) as team:
+    seconds = 5e-9 * count * (scheme != "systematic")
+    with cores.team(min(members, layout.blocks), seconds, selection.choose_offspring) as team:
         selection.choose_offspring(chosen, team)
     return chosen
 

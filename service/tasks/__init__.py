@@ -5,10 +5,12 @@ from typing import Any
 from service.tasks.filter import FILTER
 from service.tasks.resample import RESAMPLE
 from service.tasks.simulate import SIMULATE
+from service.tasks.smooth import SMOOTH
 from service.tasks.task import Task
 
 _IN_ORDER: list[Task[Any]] = [
     FILTER,
+    SMOOTH,
     SIMULATE,
     RESAMPLE,
 ]

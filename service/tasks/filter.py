@@ -6,38 +6,28 @@ from pydantic import Field
 
 from service.tasks.schema import (
     WHOLE,
-    Count,
-    Estimate,
-    Levels,
     Many,
     Numbers,
     Omitted,
-    Request,
-    Response,
 )
-from service.tasks.statespace import Columns, Equations, Index, Label, Roles, Series, Summary, Theta
+from service.tasks.statespace import (
+    Columns,
+    SeriesAnswer,
+    SeriesRequest,
+    Summary,
+)
 from service.tasks.task import Task
 from smc_engine import particle_filter
 
 Scheme = Literal["systematic", "stratified", "residual", "multinomial"]
 
 
-class FilterRequest(Request):
+class FilterRequest(SeriesRequest):
     """Estimates each step's latent variables from the observations so far, and the likelihood.
 
     Every estimate has its Monte Carlo standard error, and `diagnostics` says whether those hold.
     """
 
-    model: Equations | None = None
-    """A built-in's name, or equations. The default is `stochastic-volatility`."""
-    theta: Theta | None = None
-    """The parameters by name; for a built-in also a list in its order."""
-    series: Series
-    """A list, an object of equally long lists, or a data set's name. `null` is not observed."""
-    index: Index | None = None
-    """A date or label for each step; echoed, and used in messages, tables and plots."""
-    N: Count | None = None
-    """The number of particles; 10,000 by default."""
     tolerance: Annotated[float, Field(gt=0)] | None = None
     """In place of `N`: the wanted `se` of the log-likelihood."""
     method: Literal["bootstrap", "sqmc"] | None = None
@@ -46,8 +36,6 @@ class FilterRequest(Request):
     """`systematic` by default."""
     ess_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Resample when ESS / N is below this; 0.5 by default, 0 never, 1 always."""
-    quantiles: Levels | None = None
-    """Levels to report, such as [0.05, 0.95]."""
     predict: bool = False
     """Also give each step's distribution of the observed variables, before they are seen."""
     horizon: Annotated[int, Field(ge=0), WHOLE] = 0
@@ -62,15 +50,8 @@ class FilterRequest(Request):
     """A checkpoint. `series` then holds only the new observations."""
 
 
-class FilterResponse(Response):
-    N: int
-    T: int
+class FilterResponse(SeriesAnswer):
     method: str
-    theta: dict[str, float]
-    roles: Roles
-    index: Omitted[list[Label]] = None
-    log_likelihood: Estimate
-    """Of the whole series. Its exponential is unbiased."""
     log_likelihood_steps: Numbers
     ess: Numbers
     """The effective sample size after each observation."""

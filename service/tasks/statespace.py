@@ -4,7 +4,19 @@ from typing import Annotated
 
 from pydantic import Tag
 
-from service.tasks.schema import ByLevel, Many, Numbers, Part, by_json_type
+from service.tasks.schema import (
+    ByLevel,
+    Count,
+    Estimate,
+    Levels,
+    Many,
+    Numbers,
+    Omitted,
+    Part,
+    Request,
+    Response,
+    by_json_type,
+)
 
 Equations = Annotated[
     Annotated[str, Tag("<str>")] | Annotated[Many[str], Tag("<list>")],
@@ -41,3 +53,28 @@ class Summary(Part):
     sd: Numbers
     """The spread of the distribution itself."""
     quantiles: ByLevel[Numbers]
+
+
+class SeriesRequest(Request):
+    model: Equations | None = None
+    """A built-in's name, or equations. The default is `stochastic-volatility`."""
+    theta: Theta | None = None
+    """The parameters by name; for a built-in also a list in its order."""
+    series: Series
+    """A list, an object of equally long lists, or a data set's name. `null` is not observed."""
+    index: Index | None = None
+    """A date or label for each step; echoed, and used in messages, tables and plots."""
+    N: Count | None = None
+    """The number of particles; 10,000 by default."""
+    quantiles: Levels | None = None
+    """Levels to report, such as [0.05, 0.95]."""
+
+
+class SeriesAnswer(Response):
+    N: int
+    T: int
+    theta: dict[str, float]
+    roles: Roles
+    index: Omitted[list[Label]] = None
+    log_likelihood: Estimate
+    """Of the whole series. Its exponential is unbiased."""

@@ -60,7 +60,26 @@ def summarize_block(
 
 
 @inline
-def _write_moments(layout: Layout, cloud: Cloud, report: Report, variable: int, index: int) -> None:
+def write_moments(
+    layout: Layout,
+    report: Report,
+    variable: int,
+    index: int,
+    mean: float,
+    variance: float,
+    between: float,
+) -> None:
+    """`between` sums the squares of each batch's weighted deviation from the mean."""
+    place = variable * report.steps + index
+    report.means[place], report.sds[place] = mean, math.sqrt(variance)
+    inflation = layout.batches / (layout.batches - 1) if layout.batches > 1 else math.nan
+    report.errors[place] = math.sqrt(between * inflation)
+
+
+@inline
+def _combine_blocks(
+    layout: Layout, cloud: Cloud, report: Report, variable: int, index: int
+) -> None:
     cells, shares = layout.lanes // layout.cell, cloud.shares
     sums, weights = report.cell_sums + variable * layout.blocks * cells, report.cell_weights
     mean = 0.0
@@ -79,11 +98,7 @@ def _write_moments(layout: Layout, cloud: Cloud, report: Report, variable: int, 
         if shares[block]:
             scatter = report.scatters[variable * layout.blocks + block]
             variance += shares[block] * (scatter + excess * excess / cloud.totals[block])
-    between += batch * batch
-    place = variable * report.steps + index
-    report.means[place], report.sds[place] = mean, math.sqrt(variance)
-    inflation = layout.batches / (layout.batches - 1) if layout.batches > 1 else math.nan
-    report.errors[place] = math.sqrt(between * inflation)
+    write_moments(layout, report, variable, index, mean, variance, between + batch * batch)
 
 
 @inline
@@ -98,7 +113,7 @@ def write_quantiles(report: Report, values: Floats, index: int, team: Team) -> N
 @inline
 def write_report(layout: Layout, cloud: Cloud, report: Report, index: int, team: Team) -> None:
     for variable in range(report.variables):
-        _write_moments(layout, cloud, report, variable, index)
+        _combine_blocks(layout, cloud, report, variable, index)
     if not report.quantiles.level_count:
         return
     weights, cumulative = report.quantiles.weights, cloud.cumulative

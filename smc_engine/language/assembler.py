@@ -98,7 +98,8 @@ class _Assembler:
         self.checks: list[Node] = []
         self.constants: list[tuple[int, NDArray[np.float64]]] = []
         self.nanoseconds = 0.0
-        for node in self.needed:
+        # Drivers fill every input, whether or not the program came to need it.
+        for node in (*self.needed, *(node for node in graph.nodes if node.operation == "input")):
             if node.operation == "parameter":
                 self.homes[node] = Area.UNIFORM, len(self.literals) + node.value
             elif node.operation in ("series", "input"):

@@ -76,12 +76,13 @@ class Shape:
     """What a step program reads and writes.
 
     Its input rows are the parameters (if `per_lane`), the carried variables and the running sums.
-    With `carry`, its output rows are the same again and then the rest of `reported`.
+    With `carry`, its output rows are the same again and then the rest of `kept` and `reported`.
     """
 
     observed: tuple[str, ...] = ()  # columns of the series,
     scored: bool = True  # which are ignored, and drawn instead, when this is false
     reported: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()  # written but not summarized
     lattice: str = ""  # the variable to draw quasi-randomly
     summed: tuple[str, ...] = ()
     per_lane: bool = False
@@ -93,7 +94,7 @@ class Shape:
 
     def rows(self, model: Model) -> list[str]:
         carried = self.carried_rows(model) if self.carry else []
-        return list(dict.fromkeys([*carried, *self.reported]))
+        return list(dict.fromkeys([*carried, *self.kept, *self.reported]))
 
 
 def running_sum(name: str) -> str:
@@ -128,3 +129,48 @@ def step_program(model: Model, shape: Shape) -> Program:
         now[running_sum(name)] = graph.apply("add", before[running_sum(name)], now[name])
     outputs = [now[name] for name in shape.rows(model)]
     return assemble(graph, outputs, len(parameters) * (not shape.per_lane))
+
+
+@functools.lru_cache(maxsize=64)
+def backward_program(
+    model: Model, shape: Shape, reported: tuple[str, ...], moving: bool
+) -> Program:
+    """The smoother's step, over the rows that a filter of `shape` keeps. See `backward.Backward`."""
+    graph, rows, carried = Graph(), shape.rows(model), len(model.carried)
+    kept = {name: graph.input(row) for row, name in enumerate(rows)}
+    ancestor, rival = (
+        [graph.input(first + row) for row in range(carried)]
+        for first in (len(rows), len(rows) + carried)
+    )
+
+    def replay(before: list[Node]) -> tuple[Scope, list[Node]]:
+        """The step from `before` to the kept draws, and the log-density of each draw."""
+        scope, scores = Scope(model, graph), []
+        scope.define_parameters()
+        scope.define(dict(zip(model.carried, before, strict=True)), BEFORE)
+        columns = scope.define_series(shape.observed)
+        for name, line in model.dynamic.items():
+            if not line.distribution:
+                scope.realize(line)
+                continue
+            scope.values[line.target] = value = kept.get(name) or columns[name]
+            score = scope.law(line).log_density(value)
+            if name not in kept:
+                score = graph.apply("where", graph.apply("equal", value, value), score, 0.0)
+            scores.append(score)
+        return scope, scores
+
+    won = graph.literal(0)
+    if moving:
+        # A line that does not read the past gives the same node twice, and drops out. A point mass
+        # gives NaN, which keeps the true ancestor.
+        log_ratio = graph.literal(0)
+        for old, new in zip(replay(ancestor)[1], replay(rival)[1], strict=True):
+            if old is not new:
+                log_ratio = graph.apply("add", log_ratio, graph.apply("subtract", new, old))
+        won = graph.apply("less", graph.apply("log", graph.draw("draw_uniform", (), 1)), log_ratio)
+    scope, _ = replay(
+        [graph.apply("where", won, *pair) for pair in zip(rival, ancestor, strict=True)]
+    )
+    outputs = [scope.values[Reference(name, NOW)] for name in reported]
+    return assemble(graph, [*outputs, won], len(model.needed_parameters))

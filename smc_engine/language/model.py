@@ -203,9 +203,7 @@ def _read_line(number: int, text: str, limits: TextLimits) -> Line:
     nodes = [node for argument in arguments for node in walk(argument)]
     for node in nodes:
         if isinstance(node, Call) and node.name in DISTRIBUTIONS:
-            raise ModelError(
-                f"'{node.name}' is a distribution: it needs a line of its own, with '~'."
-            )
+            raise ModelError(f"'{node.name}' is a distribution: it needs a '~' line.")
     for argument in arguments:
         check_calls(argument)
     reads = dict.fromkeys(node for node in nodes if isinstance(node, Reference))

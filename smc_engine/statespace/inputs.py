@@ -206,3 +206,14 @@ def resolve_series(
 def require_steps(data: Data) -> None:
     if not data.steps:
         raise SmcError("series is empty.", code="invalid_series")
+
+
+def resolve_inputs(
+    model: ModelLike, theta: Theta, series: Series, index: Index, limits: TextLimits
+) -> tuple[Data, dict[str, float]]:
+    """A series with at least one step, under a model whose parameters are all given."""
+    checked, named = resolve_model(model, theta, limits)
+    data = resolve_series(checked, series, index)
+    require_steps(data)
+    require_parameters(checked, named)
+    return data, named

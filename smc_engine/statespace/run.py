@@ -191,11 +191,11 @@ class FilterRun:
     def advance(self, control: Control) -> None:
         """Go on to the end of the series, or to a step that fails."""
         state, steps, seconds = self.state, self.design.data.steps, self.design.step_seconds
-        at_once, _ = max(1, int(cores.SLICE_SECONDS / seconds)), runs.advance.address
-        while state.index < steps and not state.failed:
-            now = min(at_once, steps - state.index)
-            with cores.team(self._members, now * seconds) as team:
+        for now in cores.slices(steps, seconds):
+            with cores.team(self._members, now * seconds, runs.advance) as team:
                 runs.advance(state, team, state.index + now)
+            if state.failed:
+                return
             control.on_progress(state.index / steps)
 
     def raise_fault(self, lanes: Array | None = None) -> None:

@@ -15,7 +15,7 @@ from smc_engine.statespace.run import Design, FilterRun
 MIN_PARTICLES = 1000
 _MIN_ESS = 50  # on a single island
 _MIN_ISLAND_ESS = 10
-_MIN_EFFECTIVE_BATCHES = 10
+MIN_EFFECTIVE_BATCHES = 10
 _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
 
@@ -40,7 +40,7 @@ def run_problems(run: FilterRun) -> Iterator[Problem]:
             "the observation is an outlier, check it or give it a heavier-tailed distribution.",
             data.steps_before + entry + 1,
         )
-    if (low := state.effective_batches < _MIN_EFFECTIVE_BATCHES).any():
+    if (low := state.effective_batches < MIN_EFFECTIVE_BATCHES).any():
         entry = int(low.argmax())
         yield Problem(
             "few_lineages",
@@ -84,7 +84,7 @@ def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
             yield name, data.columns[name][~np.isnan(data.columns[name])]
 
 
-def price_problems(data: Data) -> Iterator[Problem]:
+def _price_problems(data: Data) -> Iterator[Problem]:
     for name, values in centred_columns(data):
         if len(values) >= 3 and values.min() > 0:
             steady = np.median(np.abs(np.diff(np.log(values)))) < 0.05
@@ -111,7 +111,7 @@ def _expected_size(run: FilterRun, name: str) -> float:
     return float(probe.summaries()[name].quantiles[0.75][0])
 
 
-def scale_problems(run: FilterRun) -> Iterator[Problem]:
+def _scale_problems(run: FilterRun) -> Iterator[Problem]:
     """Returns in another unit than the parameters assume."""
     data = run.design.data
     for name, values in centred_columns(data):
@@ -130,3 +130,8 @@ def scale_problems(run: FilterRun) -> Iterator[Problem]:
                 f"{expected:.2g}. The likely cause is the unit: decimal returns against percent or basis "
                 "points. Rescale the series or the scale parameter, such as beta, or fit the model.",
             )
+
+
+def unit_problems(run: FilterRun) -> list[Problem]:
+    """Signs that the series is not what the model takes it for."""
+    return [*_price_problems(run.design.data)] or [*_scale_problems(run)]
