@@ -1,0 +1,38 @@
+"""A computation's result as a table or a picture, made from the plain JSON of request and result."""
+
+from typing import Any, Literal
+
+from starlette.responses import Response
+
+from service.render.csv_text import write_csv
+from service.render.steps import Json
+from service.render.tables import TABLES
+
+Format = Literal["json", "csv", "png", "svg"]
+
+_MEDIA_TYPES = {"csv": "text/csv", "png": "image/png", "svg": "image/svg+xml"}
+FORMAT_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "The result, in the representation that `format` picks.",
+        "content": {media_type: {} for media_type in _MEDIA_TYPES.values()},
+    }
+}
+
+
+def represent(task_name: str, request: Json, result: Json, format: Format) -> Response:
+    """For every format but JSON. It computes, so call it outside the event loop."""
+    if format == "csv":
+        content = write_csv(TABLES[task_name](request, result), result["diagnostics"]["reliable"])
+    else:
+        from service.render.plots import draw  # matplotlib takes half a second to import
+
+        content = draw(task_name, request, result, format)
+    headers = {
+        "Content-Disposition": f'inline; filename="{task_name}.{format}"',
+        "SMC-Seed": str(result["seed"]),
+        "SMC-Reliable": str(result["diagnostics"]["reliable"]).lower(),
+    }
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
+
+
+__all__ = ["FORMAT_RESPONSES", "Format", "represent"]

@@ -1,0 +1,52 @@
+"""Columns to CSV that a spreadsheet opens without running any of it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from pydantic_core import to_json
+
+Column = tuple[str, Sequence[Any]]  # a short one ends in empty cells
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+# Spreadsheets in many countries split at semicolons and tabs, even inside our quotes.
+_FORMULA_INSIDE = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+def _as_text(text: str) -> str:
+    """An apostrophe is the spreadsheets' own mark for text."""
+    if _NUMBER.fullmatch(text):
+        return text
+    return ("'" if _FORMULA.match(text) else "") + _FORMULA_INSIDE.sub("'", text)
+
+
+def _cells(values: Sequence[Any]) -> list[str]:
+    if values and set(map(type, values)) <= {int, float, bool, type(None)}:
+        # Several times faster than `repr`, and the digits are those of the JSON answer.
+        return to_json(values).decode()[1:-1].replace("null", "").split(",")
+    texts = [
+        value if isinstance(value, str) else "" if value is None else to_json(value).decode()
+        for value in values
+    ]
+    safe = {text: _as_text(text) for text in set(texts)}
+    return [safe[text] for text in texts]
+
+
+def write_csv(columns: Iterable[Column], reliable: bool) -> bytes:
+    """Every row ends with the verdict, so that a saved table still carries it."""
+    names, values = zip(*columns, strict=True)
+    verdict = [str(reliable).lower()] * max(map(len, values))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*map(_as_text, names), "reliable"])
+    writer.writerows(zip_longest(*map(_cells, values), verdict, fillvalue=""))
+    return text.getvalue().encode(errors="replace")
+
+
+def from_rows(rows: Sequence[Mapping[str, Any]]) -> list[Column]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [(name, [row.get(name) for row in rows]) for name in names]

@@ -1,0 +1,30 @@
+"""The picture of each computation. Importing this package imports matplotlib."""
+
+import io
+import threading
+from collections.abc import Callable
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from service.render.plots import resampling, statespace
+from service.render.plots.page import STYLE
+from service.render.steps import Json
+
+PLOTS: dict[str, Callable[[Json, Json], Figure]] = {
+    "filter": statespace.plot_filter,
+    "smooth": statespace.plot_smooth,
+    "simulate": statespace.plot_simulate,
+    "resample": resampling.plot_resample,
+}
+
+_LOCK = threading.Lock()  # matplotlib's settings and fonts are shared by all threads
+
+
+def draw(task_name: str, request: Json, result: Json, format: str) -> bytes:
+    picture = io.BytesIO()
+    # Without a date, the same result gives the same bytes.
+    metadata = {"Date": None} if format == "svg" else None
+    with _LOCK, matplotlib.rc_context(STYLE):
+        PLOTS[task_name](request, result).savefig(picture, format=format, metadata=metadata)
+    return picture.getvalue()

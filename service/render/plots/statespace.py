@@ -1,0 +1,176 @@
+"""Pictures of filtered, smoothed, forecast and simulated series."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from service.render.plots.page import (
+    BLUE,
+    ORANGE,
+    add_legend,
+    new_page,
+    numbers,
+    plain,
+    with_error,
+)
+from service.render.plots.timeline import Timeline
+from service.render.steps import Json, read_steps
+from smc_engine.results import Array
+from smc_engine.statespace.inputs import DEFAULT_MODEL
+
+_MOST_PANELS = 6
+_MOST_PATHS = 10
+_VOLATILITY = "volatility"
+_ROW_GAP = 0.62
+
+
+def model_title(action: str, request: Json) -> str:
+    model = request.get("model") or ("" if request.get("resume") else DEFAULT_MODEL)
+    named = isinstance(model, str) and model.replace("-", "").isalnum()
+    return f"{action}: {model}" if named else action
+
+
+def _facts(result: Json, variables: int) -> list[str]:
+    facts = [", ".join(f"{name} = {value:.4g}" for name, value in result["theta"].items())]
+    if "log_likelihood" in result:
+        facts.append(f"log-likelihood {with_error(**result['log_likelihood'])}")
+        facts.append(f"N = {result['N']:,}")
+    if variables > _MOST_PANELS:
+        facts.insert(0, f"{_MOST_PANELS} of {variables} variables; the CSV has all")
+    return [fact for fact in facts if fact]
+
+
+def _row_height(rows: int) -> float:
+    return max(1.3, 3.2 / rows**0.6)
+
+
+def _followed_state(values: Array, states: Json) -> str | None:
+    """The state, if any, whose mean is a better guess at `values` than their own average."""
+    seen = ~np.isnan(values)
+    if seen.sum() < 2:
+        return None
+    best, least = None, 0.9 * np.abs(values[seen] - values[seen].mean()).mean()
+    for name, summary in states.items():
+        if (distance := np.abs(values - numbers(summary["mean"]))[seen].mean()) < least:
+            best, least = name, distance
+    return best
+
+
+def _are_returns(values: Array, states: Json) -> bool:
+    return _VOLATILITY in states and bool((values < 0).any() and (values > 0).any())
+
+
+def _draw_observed(
+    axes: Axes, line: Timeline, values: Array, states: Json, predicted: Json | None
+) -> None:
+    returns = _are_returns(values, states)
+    (line.bars if returns else line.dots)(axes, values, "observed")
+    if predicted:
+        line.spread(axes, predicted, BLUE, "predicted mean")
+    elif returns:
+        reach = 2 * numbers(states[_VOLATILITY]["mean"])
+        line.band(axes, -reach, reach, color=BLUE, alpha=0.22, label="± 2 × volatility")
+
+
+def _draw_forecast(axes: Axes, summary: Json, origin: str) -> None:
+    line = Timeline.of(range(1, len(summary["mean"]) + 1))
+    line.spread(axes, summary, ORANGE)
+    line.mark(axes)
+    axes.set_xlabel(origin)
+
+
+def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figure:
+    """A row for each variable: its past on the left, and any forecast on the right."""
+    steps = read_steps(request, result)
+    line = Timeline.of(steps.numbers, steps.index)
+    observed = {
+        name: numbers(steps.columns.get(name, [None] * len(steps.numbers)))
+        for name in result["roles"]["observed"]
+    }
+    predicted, forecast = result.get("predicted") or {}, result.get("forecast") or {}
+    sums = list((result.get("forecast_cumulative") or {}).items())[:2]
+    followed = {
+        name: _followed_state(values, states)
+        for name, values in list(observed.items())[:_MOST_PANELS]
+    }
+    # Observations that are drawn over their state need no row of their own.
+    own_rows = [name for name in observed if predicted or forecast or not followed.get(name)]
+    names = [
+        *own_rows[: _MOST_PANELS // 2],
+        *sorted(states, key=lambda name: (name != _VOLATILITY, name not in followed.values())),
+        *own_rows[_MOST_PANELS // 2 :],
+    ]
+    facts, names = _facts(result, len(names)), names[:_MOST_PANELS]
+    rows = len(names) + len(sums)
+    widths = (3, 1) if forecast else (1,)
+    figure, grid = new_page(
+        result, title, facts, rows, widths, row_height=_row_height(rows), gaps=(_ROW_GAP, 0.2)
+    )
+    last = plain(steps.index[-1], 19) if steps.index else f"step {steps.numbers.stop - 1}"
+    origin = f"Steps after {last}"
+    for row, name in enumerate(names):
+        axes = figure.add_subplot(grid[row, 0], title=plain(name, 24))
+        if name in observed:
+            _draw_observed(axes, line, observed[name], states, predicted.get(name))
+        else:
+            line.spread(axes, states[name], BLUE)
+            _draw_paths(axes, line, (result.get("paths") or {}).get(name, ()))
+            for follower in (other for other, state in followed.items() if state == name):
+                line.dots(axes, observed[follower], f"observed {plain(follower, 12)}")
+        line.mark(axes)
+        add_legend(axes)
+        if row == len(names) - 1 and line.kind == "steps":
+            axes.set_xlabel("Step")
+        if forecast:
+            ahead = figure.add_subplot(grid[row, 1], sharey=axes)
+            ahead.tick_params(labelleft=False)
+            ahead.set_title("" if row else "Forecast", color=ORANGE)
+            _draw_forecast(ahead, forecast[name], origin if row == rows - 1 else "")
+    for row, (name, summary) in enumerate(sums, start=len(names)):
+        axes = figure.add_subplot(grid[row, :], title=f"Running sum of {plain(name, 20)}")
+        _draw_forecast(axes, summary, origin if row == rows - 1 else "")
+        add_legend(axes)
+    return figure
+
+
+def _draw_paths(axes: Axes, line: Timeline, paths: Sequence[Sequence[float | None]]) -> None:
+    for number, path in enumerate(paths[:_MOST_PATHS]):
+        label = None if number else "drawn paths"
+        line.line(axes, numbers(path), color=ORANGE, lw=0.5, alpha=0.45, label=label)
+
+
+def plot_filter(request: Json, result: Json) -> Figure:
+    action = "Filter and forecast" if result.get("forecast") else "Filter"
+    return _plot_states(model_title(action, request), request, result, result["filtered"])
+
+
+def plot_smooth(request: Json, result: Json) -> Figure:
+    return _plot_states(model_title("Smoother", request), request, result, result["smoothed"])
+
+
+def plot_simulate(request: Json, result: Json) -> Figure:
+    variables: Mapping[str, Sequence[float | None]] = result["series"] | result["states"]
+    names = list(variables)[:_MOST_PANELS]
+    figure, grid = new_page(
+        result,
+        model_title("Simulation", request),
+        _facts(result, len(variables)),
+        len(names),
+        row_height=_row_height(len(names)),
+        gaps=(_ROW_GAP, 0),
+    )
+    line = Timeline.of(range(1, result["T"] + 1))
+    for row, name in enumerate(names):
+        axes = figure.add_subplot(grid[row, 0], title=plain(name))
+        values = numbers(variables[name])
+        if name not in result["roles"]["observed"]:
+            line.line(axes, values, color=BLUE)
+        else:
+            draw = line.bars if _are_returns(values, result["states"]) else line.dots
+            draw(axes, values, "observed")
+        line.mark(axes)
+        add_legend(axes)
+    figure.axes[-1].set_xlabel("Step")
+    return figure
