@@ -9,6 +9,7 @@ from smc_engine.control import Control, Cost, Plan
 from smc_engine.cores import get_threads, load_kernels, set_threads
 from smc_engine.errors import LimitError, ModelError, SmcError
 from smc_engine.filtering import particle_filter
+from smc_engine.fitting import fit
 from smc_engine.language.syntax import TextLimits
 from smc_engine.resampling import resample
 from smc_engine.simulation import simulate
@@ -23,6 +24,7 @@ __all__ = [
     "SmcError",
     "TextLimits",
     "built_in_models",
+    "fit",
     "get_threads",
     "load_dataset",
     "load_kernels",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from service.tasks.filter import FILTER
+from service.tasks.fit import FIT
 from service.tasks.resample import RESAMPLE
 from service.tasks.simulate import SIMULATE
 from service.tasks.smooth import SMOOTH
@@ -12,6 +13,7 @@ _IN_ORDER: list[Task[Any]] = [
     FILTER,
     SMOOTH,
     SIMULATE,
+    FIT,
     RESAMPLE,
 ]
 TASKS = {task.name: task for task in _IN_ORDER}

@@ -1,0 +1,132 @@
+"""The likelihood at many parameter values: exact if nothing is hidden, and otherwise unbiased."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.control import Cost
+from smc_engine.errors import SmcError
+from smc_engine.filtering import design_filter
+from smc_engine.results import Array
+from smc_engine.seeds import draw_keys
+from smc_engine.statespace import quasi
+from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.replicates import (
+    Failure,
+    Replicator,
+    exact_log_likelihoods,
+    lane_design,
+    name_theta,
+)
+from smc_engine.statespace.run import FilterRun
+from smc_engine.tempering.meter import Meter
+
+_MAX_PARTICLES = 200_000
+_LONGEST_RUN_SECONDS = 0.15  # a fit takes thousands of runs
+_MAX_LANES = 2**15
+
+
+def is_exact(data: Data) -> bool:
+    """Whether the observations depend on nothing that has to be drawn."""
+    model = data.model
+    read = {reference.name for line in model.dynamic.values() for reference in line.reads}
+    gaps = {name for name, row in zip(data.observed, data.present, strict=True) if not row.all()}
+    return not (quasi.latent_states(data) or model.random_starts or gaps & read)
+
+
+class Likelihood:
+    """`parameters` are columns, with a row for each of the model's needed parameters."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.exact = data, is_exact(data)
+        self.method = "exact" if self.exact else "bootstrap" if quasi.obstacle(data) else "sqmc"
+        self.particles = self.runs = 0
+        if not self.exact:
+            self.use(32 if self.method == "sqmc" else 64)
+            self._fewest = self.particles
+
+    def use(self, particles: int) -> None:
+        design = design_filter(self.data, particles, self.method)
+        design = replace(design, islands=1, shape=replace(design.shape, reported=()))
+        self.particles, self._replicator = particles, Replicator(design)
+
+    def cost(self, count: int) -> Cost:
+        if not self.exact:
+            return self._replicator.cost(count)
+        batch = lane_design(self.data, min(count, _MAX_LANES)).cost
+        return Cost(batch.seconds * max(1, count / _MAX_LANES), batch.bytes)
+
+    def __call__(
+        self,
+        parameters: Array,
+        excused: NDArray[np.bool_],
+        random: np.random.Generator,
+        meter: Meter,
+    ) -> Array:
+        """Log-likelihoods. An invalid argument is an error, but for two cases that give NaN.
+
+        One is a column that is `excused`. The other is an argument that has left the range of
+        floats, as exp(x) does far out in a wide prior, where the model is sound but hopeless.
+        """
+        count = parameters.shape[1]
+        cost = self.cost(count)
+        control = meter.spend(cost.seconds, cost.bytes)
+        self.runs += count
+
+        def tolerate(failure: Failure, first: int = 0) -> bool:
+            return failure.value in (0, math.inf, -math.inf) or bool(excused[first + failure.run])
+
+        if not self.exact:
+            return self._replicator(parameters.T, draw_keys(random, count), control, tolerate)[0]
+        batches = [
+            exact_log_likelihoods(
+                self.data,
+                parameters[:, first : first + _MAX_LANES].T,
+                control.span(first / count, min(1, (first + _MAX_LANES) / count)),
+                lambda failure, first=first: tolerate(failure, first),  # type: ignore[misc]
+            )
+            for first in range(0, count, _MAX_LANES)
+        ]
+        return np.concatenate(batches)
+
+    def explain(self, parameters: Array, random: np.random.Generator, meter: Meter) -> None:
+        """Raise the error that the filter meets at one θ, if it meets one."""
+        design = design_filter(self.data, max(1, self.particles))
+        theta = dict(zip(self.data.model.needed_parameters, parameters.tolist(), strict=True))
+        run = FilterRun(design, theta, int(draw_keys(random, 1)[0]))
+        run.start()
+        try:
+            run.finish(meter.spend(design.cost.seconds, design.cost.bytes))
+        except SmcError as error:
+            raise name_theta(error, theta) from None
+
+    def variance(self, parameters: Array, random: np.random.Generator, meter: Meter) -> float:
+        """The typical variance of a log-likelihood, from two runs at each column."""
+        if self.exact:
+            return 0.0
+        both = np.tile(parameters, 2)
+        first, second = self(both, np.ones(both.shape[1], bool), random, meter).reshape(2, -1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            halves = np.nan_to_num((first - second) ** 2 / 2, nan=1e6, posinf=1e6)
+        # The smaller four fifths of χ² values average 0.438, and leave out the odd collapse.
+        return float(np.sort(halves)[: round(0.8 * len(halves))].mean() / 0.438)
+
+    def aim(
+        self,
+        variance: float,
+        wanted: float,
+        max_growth: float = 8,
+        max_seconds: float = _LONGEST_RUN_SECONDS,
+    ) -> float:
+        """Choose the particles that bring `variance` to `wanted`. Returns the variance expected."""
+        if self.exact:
+            return 0.0
+        power, before = 1.4 if self.method == "sqmc" else 1.0, self.particles
+        affordable = max_seconds / self.cost(1).seconds * (before + 64) - 64
+        growth = min(max_growth, (variance / wanted) ** (1 / power))
+        particles = max(self._fewest, min(growth * before, affordable, _MAX_PARTICLES))
+        if (rounded := 16 * round(particles / 16)) != before:
+            self.use(rounded)
+        return float(variance * (before / self.particles) ** power)

@@ -1,0 +1,174 @@
+"""The posterior, by importance sampling with an unbiased likelihood (Tran et al. 2013).
+
+Learning rounds improve the proposal. The answer comes from fresh draws under a proposal that no
+longer changes, so it is exact up to Monte Carlo error whatever the filter's number of particles.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc_engine.fitting.search import Objective, locate
+from smc_engine.results import Array
+from smc_engine.tempering.mixtures import (
+    Mixture,
+    effective_size,
+    fit_mixture,
+    fitting_seconds,
+    log_sum,
+    normalized,
+)
+from smc_engine.tempering.sampler import next_rise
+
+# The variance of the log-likelihood that gives the most effective draws for the work.
+_BEST_VARIANCE = {"exact": 0.0, "sqmc": 0.4, "bootstrap": 0.6}
+_HEAVY_SHARE = 0.12
+_MAX_LEARNING_ROUNDS = 12
+_REMEMBERED_ROUNDS = 5
+_ATTEMPTS = 3
+_MAX_DRAWS = 500_000
+_MIN_DRAWS = 1500  # taken even if they cost more than
+_SAMPLING_SECONDS = 40.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    proposal: Mixture
+    points: Array
+    log_target: Array  # prior × estimated likelihood
+    log_proposal: Array
+
+    @property
+    def log_weights(self) -> Array:
+        return self.log_target - self.log_proposal
+
+    @property
+    def ess(self) -> float:
+        return effective_size(self.log_weights)
+
+    def __len__(self) -> int:
+        return len(self.log_target)
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(
+            self.proposal,
+            np.hstack([self.points, other.points]),
+            np.hstack([self.log_target, other.log_target]),
+            np.hstack([self.log_proposal, other.log_proposal]),
+        )
+
+
+def moments(values: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
+    """Each row's mean, its standard error, sd and effective sample size."""
+    values, weights = values[:, weights > 0], weights[weights > 0]
+    with np.errstate(all="ignore"):
+        mean = values @ weights
+        squares = (values - mean[:, None]) ** 2
+        variance, error = squares @ weights, squares @ weights**2
+        ess = np.where(error > 0, variance / error, 1 / (weights @ weights))
+    return mean, np.sqrt(error), np.sqrt(variance), np.where(np.isfinite(error), ess, np.nan)
+
+
+class _Sampler:
+    def __init__(self, objective: Objective, random: np.random.Generator) -> None:
+        self.objective, self.random = objective, random
+        self.dimension = len(objective.space.free)
+        self.rounds: list[Sample] = []
+
+    def seconds(self, count: int) -> float:
+        return self.objective.likelihood.cost(count).seconds + 2e-7 * count * self.dimension
+
+    def draw(self, proposal: Mixture, count: int) -> Sample:
+        points = proposal.draw(count, self.random)
+        self.objective.meter.spend(2e-7 * count * self.dimension)
+        log_prior, log_likelihood = self.objective.score(points, self.random)
+        return Sample(proposal, points, log_prior + log_likelihood, proposal.log_density(points))
+
+    def choose_particles(self, points: Array) -> None:
+        likelihood = self.objective.likelihood
+        for _ in range(0 if likelihood.exact else 3):
+            chosen = points[:, self.random.integers(points.shape[1], size=40)]
+            before = likelihood.particles
+            likelihood.aim(
+                self.objective.variance(chosen, self.random), _BEST_VARIANCE[likelihood.method]
+            )
+            if likelihood.particles <= 3 * before:
+                return
+
+    def refit(self, latest: Sample) -> tuple[Mixture, float]:
+        """A proposal from the last rounds' draws, and their effective size.
+
+        They are weighed as draws from the mixture of those rounds' proposals (Cornuet et al. 2012).
+        """
+        self.rounds = rounds = [*self.rounds, latest][-_REMEMBERED_ROUNDS:]
+        pooled = sum(rounds[1:], rounds[0])
+        parts = [math.log(len(r)) + r.proposal.log_density(pooled.points) for r in rounds]
+        log_weights = pooled.log_target - log_sum(np.array(parts))
+        alive, enough = int(np.sum(log_weights > -np.inf)), 10 * (self.dimension + 1)
+        if alive <= enough:
+            return latest.proposal, 0.0
+        # Flattened, a few heavy draws pull the proposal their way without collapsing it.
+        power = next_rise(log_weights, 1.0, enough / alive)
+        self.objective.meter.spend(fitting_seconds(self.dimension, len(pooled)))
+        fitted = fit_mixture(pooled.points, power * log_weights)
+        return fitted.with_heavy_tails(_HEAVY_SHARE), effective_size(log_weights)
+
+    def learn(self, proposal: Mixture) -> tuple[Mixture, float]:
+        """A better proposal, and the share of its draws that should be effective."""
+        count = (1000 if self.objective.likelihood.exact else 100) * (self.dimension + 1)
+        count, efficiency = min(count, 15_000), 0.0
+        self.objective.meter.expect(2 * self.seconds(count), share=0.25)
+        for _ in range(_MAX_LEARNING_ROUNDS):
+            sample = self.draw(proposal, count)
+            proposal, ess = self.refit(sample)
+            before, efficiency = efficiency, sample.ess / count
+            if efficiency > 0.3 or (ess > 50 * (self.dimension + 1) and efficiency < 1.5 * before):
+                break
+        return proposal, max(efficiency, 0.01)
+
+    def worst_ess(self, sample: Sample) -> float:
+        if not sample.ess:
+            return 0.0
+        space = self.objective.space
+        values = space.rows(space.values(sample.points)[0], space.free)
+        each = moments(values, normalized(sample.log_weights))[3]
+        return float(np.nanmin([sample.ess, *each]))
+
+    def collect(self, proposal: Mixture, efficiency: float, wanted: float) -> tuple[Sample, bool]:
+        """Fresh draws, and whether a better proposal is worth another attempt."""
+        affordable = int(_SAMPLING_SECONDS * 1000 / self.seconds(1000))
+        most = min(max(affordable, _MIN_DRAWS), _MAX_DRAWS)
+        planned = min(most, math.ceil(wanted / efficiency))
+        memory = 8 * most * (6 * len(self.objective.space.names) + 40)
+        self.objective.meter.expect(self.seconds(planned), 0.9, memory)
+        sample = self.draw(proposal, max(100, planned * 2 // 3))
+        while (ess := self.worst_ess(sample)) < wanted:
+            needed = len(sample) * wanted / max(ess, 1)
+            # One huge weight shows a region that the proposal misses. More draws cure that slowly.
+            if len(sample) >= most or needed > 2.5 * planned + len(sample):
+                return sample, ess < wanted / 4 or len(sample) < most
+            more = min(most - len(sample), 1.05 * needed - len(sample), len(sample))
+            sample += self.draw(proposal, math.ceil(more))
+        return sample, False
+
+
+def sample_posterior(
+    objective: Objective, wanted_ess: float, random: np.random.Generator
+) -> Sample:
+    sampler, found = _Sampler(objective, random), locate(objective, random, thorough=True)
+    sampler.choose_particles(found.points)
+    distinct, counts = np.unique(found.points, axis=1, return_counts=True)
+    first = fit_mixture(distinct, np.log(counts))
+    proposal, efficiency = sampler.learn(first.with_heavy_tails(2 * _HEAVY_SHARE))
+    for attempt in range(1, _ATTEMPTS + 1):
+        objective.skipped.clear()
+        sample, retry = sampler.collect(proposal, efficiency, wanted_ess)
+        if not retry or attempt == _ATTEMPTS:
+            break
+        proposal, _ = sampler.refit(sample)
+        if sample.ess:
+            weights = normalized(sample.log_weights)
+            sampler.choose_particles(sample.points[:, random.choice(len(sample), 100, p=weights)])
+        efficiency = max(efficiency / 2, 0.005)
+    return sample

@@ -1,0 +1,215 @@
+"""`fit`: checks what is asked for, and runs the search that answers it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc_engine.checks import check_choice, check_count, check_levels
+from smc_engine.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.errors import SmcError, did_you_mean
+from smc_engine.fitting import answers
+from smc_engine.fitting.answers import Answer, Marginal, Maximizer
+from smc_engine.fitting.likelihood import Likelihood
+from smc_engine.fitting.maximum import climb
+from smc_engine.fitting.parameters import Space, with_priors
+from smc_engine.fitting.posterior import sample_posterior
+from smc_engine.fitting.search import Objective, expected_seconds, no_likelihood, start_values
+from smc_engine.language.model import Model, read_lines
+from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
+from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
+from smc_engine.seeds import choose_seed, generator
+from smc_engine.statespace import inputs, verdict
+from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
+from smc_engine.tempering.meter import Meter
+
+METHODS = ("posterior", "mle")
+DEFAULT_LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
+DEFAULT_DRAWS, MAX_DRAWS = 1000, 10**6
+DEFAULT_ESS, DEFAULT_EXACT_ESS, MAX_ESS = 1500, 10_000, 100_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    seed: int
+    method: str
+    theta: dict[str, float]  # ready for the filter
+    priors: dict[str, str]  # each free parameter's line
+    roles: Roles
+    n_observed: int
+    likelihood: str  # "exact", "sqmc" or "bootstrap"
+    N: int | None  # the particles in each of the last filter runs
+    evaluations: int  # of the likelihood
+    parameters: Mapping[str, Marginal | Maximizer]
+    log_evidence: Estimate | None
+    ess: float | None
+    draws: dict[str, Array] | None
+    log_likelihood: Estimate | None
+    diagnostics: Diagnostics
+
+
+def _resolve(
+    model: ModelLike, theta: Theta, prior: ModelLike, limits: TextLimits
+) -> tuple[Model, dict[str, float], list[str]]:
+    """The model under its new priors, the fixed parameters, and the names that a filter takes."""
+    original = inputs.resolve_model(model, None, limits)[0]
+    try:
+        lines = read_lines(prior, limits)
+        added = {*with_priors(original, lines).parameters} - {*original.parameters}
+    except SmcError as error:
+        raise type(error)(f"prior: {error.detail}", code=error.code, line=error.line) from None
+    extra = {}
+    if isinstance(theta, Mapping):
+        extra = {name: float(value) for name, value in theta.items() if name in added}
+        theta = {name: value for name, value in theta.items() if name not in added}
+    checked, fixed = inputs.resolve_model(model, theta, limits)
+    for line in lines:
+        if line.target.name in fixed and not line.distribution:
+            raise line.error(f"This prior line defines {line.target}, so theta cannot give it.")
+    redefined = [line.target.name for line in lines if line.target.name in original.constants]
+    for_filter = list(
+        dict.fromkeys([*checked.parameters, *redefined, *extra.keys() & original.constants])
+    )
+    return with_priors(checked, lines), fixed | extra, for_filter
+
+
+def _check_free(space: Space, method: str, start: Mapping[str, float]) -> None:
+    model = space.model
+    for name, value in start.items():
+        if name not in space.free:
+            hint = did_you_mean(name, space.free) or f" Those are: {', '.join(space.free)}."
+            raise SmcError(f"start: '{name[:60]}' is not a free parameter.{hint}")
+        if not math.isfinite(value):
+            raise SmcError(f"start: {name} is {value}, but must be finite.")
+    for name in space.free:
+        if name not in space.priors and name not in start:
+            other = ", a start" * (method == "mle")
+            raise model.reader_of(name).error(
+                f"{name} has no prior.{did_you_mean(name, space.names)} Give it one, such as "
+                f'prior: ["{name} ~ normal(0, 10)"]{other} or a value in theta.',
+                code="missing_prior",
+            )
+        if method == "mle" and name not in model.needed_parameters:
+            raise model.reader_of(name).error(
+                f"The likelihood does not depend on {name}, so it has no MLE. Fix it in theta."
+            )
+
+
+def _zero_problems(data: Data) -> Iterator[Problem]:
+    for name, values in verdict.centred_columns(data):
+        if (zeros := int(np.sum(values == 0))) and data.roles.latent:
+            yield Problem(
+                "exact_zeros",
+                f"{name} is exactly 0 at {zeros:,} step(s). A spread that shrinks there makes the "
+                "likelihood grow without bound, so this fit describes the interior mode, within "
+                "the priors' bounds. If the zeros stand for holidays or gaps, send them as null.",
+                spoils=False,
+            )
+
+
+def _maximize(
+    space: Space,
+    start: Mapping[str, float],
+    likelihood: Likelihood,
+    random: np.random.Generator,
+    meter: Meter,
+) -> Answer:
+    objective = Objective(space, likelihood, meter)
+    point = space.points(start_values(space, start, likelihood, random, meter))[:, 0]
+    for name, coordinate in zip(space.free, point, strict=True):
+        if not math.isfinite(coordinate):
+            raise space.priors[name].error(f"The start of {name} is outside this prior's bounds.")
+    if objective.score(np.tile(point[:, None], 4), random)[1].max() == -np.inf:
+        objective.explain(point, random)
+    return answers.describe_peak(objective, climb(objective, point, random), random)
+
+
+@Computation
+def fit(
+    model: ModelLike = inputs.DEFAULT_MODEL,
+    series: Series = (),
+    *,
+    method: str = "posterior",
+    prior: ModelLike = (),
+    theta: Theta = None,
+    start: Mapping[str, float] | None = None,
+    draws: int | None = None,
+    ess: int | None = None,
+    quantiles: Sequence[float] | None = None,
+    index: Index = None,
+    seed: int | None = None,
+    limits: TextLimits = DEFAULT_LIMITS,
+) -> Plan[Fit]:
+    """Estimate the parameters of `model` from `series`.
+
+    Args:
+        model: A built-in's name or equations, with or without a latent state.
+        series: One column, columns by name, or a data set's name. NaN is "not observed".
+        method: "posterior", which also gives the log evidence, or "mle".
+        prior: Lines that replace the model's by name. For the MLE they give the bounds.
+        theta: Parameters to hold fixed.
+        start: For the MLE, values to climb from. The others are searched for under their priors.
+        draws: How many equally weighted posterior draws to return; 1,000 by default.
+        ess: The effective sample size to reach; 1,500, or 10,000 if the likelihood is exact.
+        quantiles: The posterior's levels to report.
+        index: A label for each step, used in messages.
+        seed: Makes the result repeatable. One is chosen, and reported, if it is left out.
+    """
+    mle = check_choice("method", method, METHODS) == "mle"
+    foreign = {"draws": draws, "ess": ess, "quantiles": quantiles} if mle else {"start": start}
+    for field, value in foreign.items():
+        if value is not None:
+            raise SmcError(f"{field} does not go with method {method}.")
+    checked, fixed, for_filter = _resolve(model, theta, prior, limits)
+    data = inputs.resolve_series(checked, series, index)
+    inputs.require_steps(data)
+    if not data.present.any():
+        raise SmcError(
+            "series holds only nulls, so there is nothing to fit.", code="invalid_series"
+        )
+    space, planned = Space(checked, fixed, folded=mle), Likelihood(data)
+    _check_free(space, method, start or {})
+    usual_ess = DEFAULT_EXACT_ESS if planned.exact else DEFAULT_ESS
+    wanted = check_count("ess", usual_ess if ess is None else ess, answers.MIN_ESS, MAX_ESS)
+    count = check_count("draws", DEFAULT_DRAWS if draws is None else draws, 0, MAX_DRAWS)
+    levels, chosen = (
+        check_levels(DEFAULT_LEVELS if quantiles is None else quantiles),
+        choose_seed(seed),
+    )
+    cost = Cost(
+        expected_seconds(planned, len(space.free), not mle),
+        planned.cost(1000).bytes + RESULT_BYTES * count * len(space.estimated),
+    )
+
+    def execute(control: Control) -> Fit:
+        likelihood, random, meter = Likelihood(data), generator(chosen), Meter(control, cost)
+        if mle:
+            answer = _maximize(space, start or {}, likelihood, random, meter)
+        else:
+            objective = Objective(space, likelihood, meter)
+            if not (sample := sample_posterior(objective, wanted, random)).ess:
+                raise no_likelihood(objective, random)
+            answer = answers.describe_sample(objective, sample, wanted, levels, count, random)
+        control.on_progress(1.0)
+        return Fit(
+            seed=chosen,
+            method=method,
+            theta={name: answer.values[name] for name in for_filter if name in answer.values},
+            priors={name: line.text for name, line in space.priors.items()},
+            roles=data.roles,
+            n_observed=int(data.present.sum()),
+            likelihood=likelihood.method,
+            N=likelihood.particles or None,
+            evaluations=likelihood.runs,
+            parameters=answer.parameters,
+            log_evidence=answer.log_evidence,
+            ess=answer.ess,
+            draws=answer.draws,
+            log_likelihood=answer.log_likelihood,
+            diagnostics=diagnose(
+                [*verdict.price_problems(data), *_zero_problems(data), *answer.problems]
+            ),
+        )
+
+    return Plan(cost, execute)

@@ -1,0 +1,136 @@
+"""Finds where the posterior lies, by tempering a small population from the prior."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from smc_engine.errors import SmcError
+from smc_engine.fitting.likelihood import Likelihood
+from smc_engine.fitting.parameters import Space
+from smc_engine.results import Array
+from smc_engine.tempering.meter import Meter
+from smc_engine.tempering.moves import Population
+from smc_engine.tempering.sampler import Bridge, Effort, Pilot
+
+# The prior has no mass to speak of where its log-density is this far below a typical draw's.
+_NEGLIGIBLE = 18.0
+_NOISE_PROBES = 12
+_TEMPERED_VARIANCE = 2.5  # of the log-likelihood, times the temperature; more, and moves stick
+
+
+@dataclass
+class Objective:
+    """The prior and the likelihood at points of a space."""
+
+    space: Space
+    likelihood: Likelihood
+    meter: Meter
+    prior_floor: float = math.inf  # below it, an invalid argument only turns the search back
+    # The points at which the likelihood could not be computed, and was taken as zero.
+    skipped: list[Array] = field(default_factory=list)
+
+    def _parameters(self, points: Array) -> tuple[Array, Array]:
+        values, log_prior = self.space.values(points)
+        return self.space.rows(values, self.space.model.needed_parameters), log_prior
+
+    def score(self, points: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        parameters, log_prior = self._parameters(points)
+        logs = np.full(len(log_prior), -np.inf)
+        if (inside := log_prior > -np.inf).any():
+            excused = log_prior[inside] < self.prior_floor
+            logs[inside] = self.likelihood(parameters[:, inside], excused, random, self.meter)
+        if (invalid := np.isnan(logs)).any():
+            self.skipped.append(points[:, invalid])
+        return log_prior, np.where(invalid, -np.inf, logs)
+
+    def variance(self, points: Array, random: np.random.Generator) -> float:
+        return self.likelihood.variance(self._parameters(points)[0], random, self.meter)
+
+    def explain(self, point: Array, random: np.random.Generator) -> None:
+        self.likelihood.explain(self._parameters(point[:, None])[0][:, 0], random, self.meter)
+
+
+def population_size(likelihood: Likelihood, dimension: int, thorough: bool) -> int:
+    """Larger where likelihoods are cheap, since more particles keep more modes."""
+    least = (50 if thorough else 32) * (dimension + 1)
+    affordable = 0.03 * 1000 / likelihood.cost(1000).seconds
+    return int(min(max(least, affordable), 8 * least + 1000))
+
+
+def expected_seconds(likelihood: Likelihood, dimension: int, thorough: bool) -> float:
+    count = population_size(likelihood, dimension, thorough)
+    return (likelihood.cost(count).seconds + 0.003) * (15 + 5 * dimension)
+
+
+def no_likelihood(objective: Objective, random: np.random.Generator) -> SmcError:
+    detail, code = "", "particle_collapse"
+    points = objective.space.draw(16, random)
+    try:
+        objective.explain(points[:, objective.space.values(points)[1].argmax()], random)
+    except SmcError as error:
+        detail, code = f" For example: {error.detail}", error.code
+    return SmcError(
+        f"Hardly any draw from the prior gives the series a likelihood above zero.{detail}",
+        code=code,
+    )
+
+
+def locate(
+    objective: Objective, random: np.random.Generator, thorough: bool, temperature: float = 1.0
+) -> Population:
+    """A rough sample of prior × likelihood^t, for a t of `temperature` or more."""
+    space, likelihood = objective.space, objective.likelihood
+    dimension = len(space.free)
+    typical = np.median(space.values(space.draw(200, random))[1])
+    objective.prior_floor = float(typical) - _NEGLIGIBLE - math.sqrt(dimension)
+    effort = Effort(
+        population_size(likelihood, dimension, thorough),
+        kept_share=0.5 if likelihood.exact else 0.4,
+        memory=0.1 if likelihood.exact else 0.5,
+        max_moves=20 + dimension if likelihood.exact else 1 + dimension,
+    )
+    objective.meter.expect(expected_seconds(likelihood, dimension, thorough), share=0.45)
+    pilot = Pilot(Bridge(space.draw, objective.score), effort, random, objective.meter)
+    if not pilot.alive:
+        raise no_likelihood(objective, random)
+    observations = likelihood.data.present.sum()
+    while pilot.temperature < temperature:
+        pilot.advance()
+        # Until the data weigh more than a few observations, the noise is that of absurd values.
+        if not likelihood.exact and pilot.temperature * observations > 3 and pilot.temperature < 1:
+            _quieten(objective, pilot, random)
+    return pilot.population
+
+
+def _quieten(objective: Objective, pilot: Pilot, random: np.random.Generator) -> None:
+    """Give the filter more particles if its noise would hold back the next stage."""
+    now, likelihood = pilot.population, objective.likelihood
+    better = np.argsort(now.log_likelihood, kind="stable")[len(now.log_likelihood) // 2 :]
+    variance = objective.variance(now.points[:, random.choice(better, _NOISE_PROBES)], random)
+    wanted, before = _TEMPERED_VARIANCE / pilot.temperature, likelihood.particles
+    if variance > 1.5 * wanted:
+        likelihood.aim(variance, wanted, max_growth=2)
+    if likelihood.particles != before:
+        fresh = objective.score(now.points, random)[1]
+        now.log_likelihood = np.where(fresh > -np.inf, fresh, now.log_likelihood)
+
+
+def start_values(
+    space: Space,
+    start: Mapping[str, float],
+    likelihood: Likelihood,
+    random: np.random.Generator,
+    meter: Meter,
+) -> Array:
+    """The free parameters' values to climb from: `start`, and the best found for the others."""
+    values = dict(start)
+    if len(start) < len(space.free):
+        rest = Space(space.model, {**space.fixed, **start})
+        # A few hundred observations' worth of likelihood is enough to find the right hill.
+        enough = 1.0 if likelihood.exact else min(1.0, 300 / likelihood.data.present.sum())
+        found = locate(Objective(rest, likelihood, meter), random, False, enough)
+        best = rest.values(found.points[:, [found.log_likelihood.argmax()]])[0]
+        values = dict(zip(rest.names, best[:, 0], strict=True))
+    return np.array([[values[name]] for name in space.free])

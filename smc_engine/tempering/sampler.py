@@ -1,0 +1,182 @@
+"""Tempering from a base distribution to base × likelihood (Del Moral, Doucet and Jasra 2006).
+
+Tuning on the particles that give the estimate would bias it. So a `Pilot` chooses the temperatures
+and the moves, and `run_frozen` repeats them on fresh particles.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc_engine.errors import SmcError
+from smc_engine.resampling import draw_ancestors
+from smc_engine.results import Array, Estimate
+from smc_engine.seeds import draw_keys
+from smc_engine.tempering.meter import Meter
+from smc_engine.tempering.mixtures import (
+    Mixture,
+    effective_size,
+    fit_mixture,
+    fitting_seconds,
+    log_sum,
+    normalized,
+)
+from smc_engine.tempering.moves import (
+    EVEN_ODDS,
+    Mover,
+    Population,
+    Score,
+    better_odds,
+    moving_seconds,
+)
+
+MAX_STAGES = 2000
+_MAX_STARTS = 30  # batches of draws from the base, in search of points that have a likelihood
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """What is tempered. Points are columns."""
+
+    draw: Callable[[int, np.random.Generator], Array]  # from the base
+    score: Score
+
+    def populate(self, count: int, random: np.random.Generator) -> Population:
+        points = self.draw(count, random)
+        return Population(points, *self.score(points, random))
+
+
+@dataclass(frozen=True)
+class Effort:
+    count: int
+    kept_share: float  # of the effective sample size, from one temperature to the next
+    memory: float  # a stage moves until particles keep only this share of their positions,
+    max_moves: int  # or this many times
+
+
+@dataclass(frozen=True)
+class Stage:
+    temperature: float
+    mixture: Mixture
+    odds: Array  # of each stride
+    moves: int
+    memory: float  # what the pilot's particles kept of their positions
+
+
+def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
+    """The largest rise in temperature, up to `room`, that keeps enough of the sample."""
+    alive = log_likelihood[log_likelihood > -np.inf]
+    gaps, wanted = alive - alive.max(), kept_share * len(alive)
+    if effective_size(room * gaps) >= wanted:
+        return room
+    low, high = -700.0, math.log(room)
+    for _ in range(18):
+        middle = (low + high) / 2
+        enough = effective_size(math.exp(middle) * gaps) >= wanted
+        low, high = (middle, high) if enough else (low, middle)
+    return math.exp(low)
+
+
+def _resample(log_weights: Array, random: np.random.Generator) -> np.typing.NDArray[np.int64]:
+    key = int(draw_keys(random, 1)[0])
+    return draw_ancestors(log_weights - log_weights.max(), len(log_weights), key)
+
+
+class Pilot:
+    """An adaptive run. Call `advance` until `temperature` is 1, provided that it is `alive`."""
+
+    def __init__(
+        self, bridge: Bridge, effort: Effort, random: np.random.Generator, meter: Meter
+    ) -> None:
+        self._bridge, self._effort, self._random, self._meter = bridge, effort, random, meter
+        self.temperature = 0.0
+        self.stages: list[Stage] = []
+        self.population = self._start()
+
+    def _start(self) -> Population:
+        """Points of the base that have a likelihood: `count` of them, unless there are none."""
+        count, found = self._effort.count, list[Population]()
+        while len(found) < _MAX_STARTS and sum(len(p.log_base) for p in found) < count / 2:
+            batch = self._bridge.populate(count, self._random)
+            found.append(batch.select(np.flatnonzero(batch.log_likelihood > -np.inf)))
+        whole = Population(
+            np.hstack([part.points for part in found]),
+            np.hstack([part.log_base for part in found]),
+            np.hstack([part.log_likelihood for part in found]),
+        )
+        self.alive = len(whole.log_base) > 1
+        return whole.select(np.arange(count) % len(whole.log_base)) if self.alive else whole
+
+    def advance(self) -> None:
+        effort, random, now = self._effort, self._random, self.population
+        if len(self.stages) == MAX_STAGES:
+            raise SmcError(
+                f"Tempering reached only temperature {self.temperature:.3g} in {MAX_STAGES:,} "
+                "stages. The target may have infinite mass, or lie very far from the start.",
+                code="tempering_stalled",
+            )
+        room = 1 - self.temperature
+        rise = next_rise(now.log_likelihood, room, effort.kept_share)
+        self.temperature = 1.0 if rise == room else self.temperature + rise
+        log_weights = rise * now.log_likelihood
+        self._meter.spend(fitting_seconds(*now.points.shape))
+        mixture = fit_mixture(now.points, log_weights)
+        self.population = now.select(_resample(log_weights, random))
+        mover = Mover(self.population, self._bridge.score, self.temperature, mixture)
+        odds = self.stages[-1].odds if self.stages else EVEN_ODDS
+        record, memory, moves = np.zeros((2, len(odds))), 1.0, 0
+        while memory > effort.memory and moves < effort.max_moves:
+            self._meter.spend(moving_seconds(mixture, effort.count))
+            tried, forgotten = mover.move(odds, random)
+            record += tried, forgotten
+            odds, moves = better_odds(*record), moves + 1
+            memory *= 1 - forgotten.sum() / effort.count
+        self.stages.append(Stage(self.temperature, mixture, odds, moves, memory))
+
+
+@dataclass(frozen=True)
+class Tempered:
+    log_constants: Array  # each island's estimate of the likelihood's mean under the base
+    nonzero_fraction: float  # of the draws from the base
+    ess: float  # the smallest over the stages, summed over the islands
+
+
+def run_frozen(
+    bridge: Bridge,
+    stages: Sequence[Stage],
+    count: int,
+    islands: int,
+    random: np.random.Generator,
+    meter: Meter,
+) -> Tempered:
+    """Independent runs that share `count` particles. Each one's constant is unbiased."""
+    now = bridge.populate(count, random)
+    members = np.array_split(np.arange(count), islands)
+    nonzero = float(np.mean(now.log_likelihood > -np.inf))
+    log_constants, temperature, ess = np.zeros(islands), 0.0, float(count)
+    for stage in stages:
+        # A rise lost to rounding must still leave a dead point at -inf.
+        log_weights = max(stage.temperature - temperature, 1e-320) * now.log_likelihood
+        temperature, ancestors = stage.temperature, np.arange(count)
+        ess = min(ess, sum(effective_size(log_weights[own]) for own in members))
+        for island, own in enumerate(members):
+            log_constants[island] += log_sum(log_weights[own]) - math.log(len(own))
+            if log_constants[island] > -np.inf:
+                ancestors[own] = own[_resample(log_weights[own], random)]
+        if stage is not stages[-1]:
+            now = now.select(ancestors)
+            mover = Mover(now, bridge.score, temperature, stage.mixture)
+            for _ in range(stage.moves):
+                meter.spend(moving_seconds(stage.mixture, count))
+                mover.move(stage.odds, random)
+    return Tempered(log_constants, nonzero, ess)
+
+
+def log_mean(logs: Array) -> Estimate:
+    """The log of the average of independent unbiased estimates, which are given as logs."""
+    if logs.max() == -np.inf:
+        return Estimate(-math.inf, math.nan)
+    se = float(normalized(logs).std(ddof=1)) * math.sqrt(len(logs))
+    return Estimate(float(log_sum(logs)) - math.log(len(logs)), se)
