@@ -84,7 +84,7 @@ def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
             yield name, data.columns[name][~np.isnan(data.columns[name])]
 
 
-def _price_problems(data: Data) -> Iterator[Problem]:
+def price_problems(data: Data) -> Iterator[Problem]:
     for name, values in centred_columns(data):
         if len(values) >= 3 and values.min() > 0:
             steady = np.median(np.abs(np.diff(np.log(values)))) < 0.05
@@ -134,4 +134,4 @@ def _scale_problems(run: FilterRun) -> Iterator[Problem]:
 
 def unit_problems(run: FilterRun) -> list[Problem]:
     """Signs that the series is not what the model takes it for."""
-    return [*_price_problems(run.design.data)] or [*_scale_problems(run)]
+    return [*price_problems(run.design.data)] or [*_scale_problems(run)]
