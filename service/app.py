@@ -4,12 +4,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
+from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 
 import smc_engine
 from service import handlers, listings, routes, series
-from service.openapi import ERROR_RESPONSES, add_request_schemas
+from service.access import Guard
+from service.direct import Gate
+from service.jobs import Jobs
+from service.jobs import routes as job_routes
+from service.metrics import Metrics
+from service.observing import Observer
+from service.openapi import ERROR_RESPONSES, complete_document
+from service.problems import Unavailable
 from service.settings import Settings
 
 _DESCRIPTION = """
@@ -23,12 +31,17 @@ Open an endpoint and press **Execute**: every example runs as it stands.
 
 def create_app(settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
+    gate = Gate(settings)
+    jobs = Jobs(settings, gate.memory)
+    metrics = Metrics(gate)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         smc_engine.set_threads(settings.threads)
         smc_engine.load_kernels()
+        jobs.start()
         yield
+        jobs.stop()
 
     app = FastAPIOffline(
         title="Sequential Monte Carlo",
@@ -44,8 +57,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         },
     )
     handlers.install(app, settings.max_body_bytes)
-    app.include_router(routes.make_router(settings))
-    app.include_router(series.make_router(settings.max_unpacked_bytes), tags=["Files"])
+    app.add_middleware(Guard, settings=settings)
+    app.add_middleware(Observer, metrics=metrics)  # added last, so it sees every request first
+    app.state.gate = gate
+    app.include_router(routes.make_router(gate, jobs))
+    app.include_router(series.make_router(gate), tags=["Files"])
+    app.include_router(job_routes.make_router(jobs, gate))
     app.include_router(listings.router)
 
     @app.get("/health", tags=["Service"], summary="Ready to serve", operation_id="health")
@@ -53,5 +70,18 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         """The service starts to listen only when its kernels are ready."""
         return {"status": "ok"}
 
-    add_request_schemas(app)
+    @app.get(
+        "/metrics",
+        tags=["Service"],
+        summary="Prometheus metrics",
+        operation_id="metrics",
+        response_class=PlainTextResponse,
+    )
+    async def report() -> Response:
+        try:
+            return metrics.response(*await jobs.ask(jobs.store.census, seconds=2))
+        except Unavailable:
+            return metrics.response(None, 0)
+
+    complete_document(app, needs_key=settings.api_key is not None)
     return app

@@ -1,29 +1,100 @@
 """The `smc` command."""
 
 import argparse
+import gc
+import os
+import secrets
+import signal
+import socket
 import sys
+import time
+from typing import Any
 
 import uvicorn
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from threadpoolctl import threadpool_limits
 
+import smc_engine
+from service import logs
+from service.access import is_loopback
 from service.app import create_app
+from service.capacity import MemoryBudget
+from service.jobs import Jobs
 from service.settings import Settings
 
+_stop_signals: list[int] = []
 
-def _settings() -> Settings:
+
+def _settings(**given: Any) -> Settings:
     try:
-        return Settings()
+        return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
-        sys.exit("\n".join(f"SMC_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors()))
+        messages = {
+            str(e["loc"][0]): e["msg"].removeprefix("Value error, ") for e in error.errors()
+        }
+        sys.exit("\n".join(f"SMC_{name.upper()}: {text}" for name, text in messages.items()))
+
+
+def _note_stop_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: _stop_signals.append(number))
+
+
+def _serve(settings: Settings) -> None:
+    if settings.api_key is None and not is_loopback(settings.host):
+        key = secrets.token_urlsafe(24)
+        settings = settings.model_copy(update={"api_key": SecretStr(key)})
+        print(
+            "Other machines can reach this address, so /v1 needs a key. Set SMC_API_KEY to choose "
+            f"one. Until the next start, send:\n\n    Authorization: Bearer {key}\n",
+            flush=True,
+        )
+    app = create_app(settings)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            app.state.gate.drain()
+            await super().shutdown(sockets)
+
+    config = uvicorn.Config(
+        app,
+        host=settings.host,
+        port=settings.port,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
+    )
+    gc.freeze()  # a full collection would otherwise stall every request to scan the libraries
+    _note_stop_signals()  # uvicorn raises the signal again when it has drained
+    Server(config).run()
+
+
+def _work(settings: Settings) -> None:
+    smc_engine.set_threads(settings.threads)
+    smc_engine.load_kernels()
+    memory = MemoryBudget(settings.max_total_memory_bytes, settings.max_memory_bytes)
+    jobs = Jobs(settings, memory)
+    _note_stop_signals()
+    jobs.start()
+    while not _stop_signals:
+        time.sleep(0.1)
+    jobs.stop()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="smc", description="Sequential Monte Carlo as a service.")
     commands = parser.add_subparsers(dest="command", required=True)
     serve = commands.add_parser("serve", help="start the HTTP service")
-    serve.add_argument("--host", default="127.0.0.1")
-    serve.add_argument("--port", type=int, default=8000)
-    arguments = parser.parse_args()
+    serve.add_argument("--host", help="default 127.0.0.1; any other address needs a key")
+    serve.add_argument("--port", type=int, help="default 8000")
+    serve.set_defaults(action=_serve)
+    worker = commands.add_parser("worker", help="run jobs from SMC_DATABASE_URL or SMC_DATA_DIR")
+    worker.set_defaults(action=_work, run_jobs=True)
+    arguments = vars(parser.parse_args())
+    action, _ = arguments.pop("action"), arguments.pop("command")
+    settings = _settings(**arguments)
+    logs.configure(settings)
     threadpool_limits(1)  # the matrices here are small, and BLAS threads would spin on our cores
-    uvicorn.run(create_app(_settings()), host=arguments.host, port=arguments.port)
+    action(settings)
+    # An ordinary exit would wait for DBOS's threads, which retry a lost database without end.
+    os._exit(0)

@@ -1,4 +1,4 @@
-"""Turns whatever goes wrong in a request into problem details."""
+"""Turns the errors that a request can expect into problem details. `observing` has the rest."""
 
 from http import HTTPStatus
 
@@ -38,7 +38,7 @@ class _BodyLimit:
 def _query_names(request: Request) -> list[str]:
     operation = request.app.openapi()["paths"].get(request.scope["route"].path, {})
     parameters = operation.get(request.method.lower(), {}).get("parameters", [])
-    return [parameter["name"] for parameter in parameters]
+    return [parameter["name"] for parameter in parameters if parameter["in"] == "query"]
 
 
 def install(app: FastAPI, max_body_bytes: int) -> None:
@@ -51,16 +51,13 @@ def install(app: FastAPI, max_body_bytes: int) -> None:
             return from_validation(error.errors(), _query_names(request)).response()
         if isinstance(error, ClientDisconnect):
             return Response(status_code=CLIENT_CLOSED)
-        if not isinstance(error, HTTPException):
-            detail = "The service failed on this request. Its log has the cause."
-            return Problem(500, "internal_error", detail).response()
+        assert isinstance(error, HTTPException)
         if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             return _too_large(max_body_bytes).response()
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{error.detail}. /docs lists the endpoints."
         return Problem(error.status_code, code, detail).response(error.headers)
 
-    expected = (Problem, SmcError, RequestValidationError, ClientDisconnect, HTTPException)
-    for kind in (*expected, Exception):
+    for kind in (Problem, SmcError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(kind, handle)
     app.add_middleware(_BodyLimit, limit=max_body_bytes)

@@ -7,6 +7,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from service.access import PROTECTED
+from service.jobs.schema import Job
 from service.problems import MEDIA_TYPE, ProblemDetails
 from service.tasks import TASKS
 from service.tasks.task import Task
@@ -17,6 +19,36 @@ ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "Bad input, with its cause.", "content": _PROBLEM},
     "5XX": {"description": "503 while overloaded, with `Retry-After`.", "content": _PROBLEM},
 }
+JOB_RESPONSES: dict[int | str, dict[str, Any]] = {
+    202: {
+        "description": "Accepted as a job.",
+        "model": Job,
+        "headers": {"Location": {"description": "The job's status.", "schema": {"type": "string"}}},
+    }
+}
+JOB_HEADERS = [
+    {
+        "name": "Prefer",
+        "in": "header",
+        "description": "`respond-async` runs the request as a job.",
+        "schema": {"type": "string", "enum": ["respond-async"]},
+    },
+    {
+        "name": "Idempotency-Key",
+        "in": "header",
+        "description": "For a job: any unique text. Sending it again gives the same job.",
+        "schema": {"type": "string", "minLength": 1},
+    },
+]
+
+
+def _describe_key(document: dict[str, Any], required: bool) -> None:
+    """This gives the docs page its Authorize button."""
+    scheme = {"type": "http", "scheme": "bearer", "description": "SMC_API_KEY, or the printed key."}
+    document["components"]["securitySchemes"] = {"key": scheme}
+    for path, operations in document["paths"].items():
+        for operation in operations.values() if path.startswith(PROTECTED) else ():
+            operation["security"] = [{"key": []}] if required else [{"key": []}, {}]
 
 
 def request_body(task: Task[Any]) -> dict[str, Any]:
@@ -26,7 +58,7 @@ def request_body(task: Task[Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def add_request_schemas(app: FastAPI) -> None:
+def complete_document(app: FastAPI, needs_key: bool) -> None:
     generate = app.openapi
 
     @functools.cache
@@ -39,6 +71,7 @@ def add_request_schemas(app: FastAPI) -> None:
         if clashes := schemas["$defs"].keys() & document["components"]["schemas"].keys():
             raise TypeError(f"A request and a response both use the schema names {clashes}.")
         document["components"]["schemas"] |= schemas["$defs"]
+        _describe_key(document, needs_key)
         return document
 
     app.openapi = complete  # type: ignore[method-assign]

@@ -47,6 +47,23 @@ class Problem(Exception):
         return Response(self.details().model_dump_json(), self.status, headers, MEDIA_TYPE)
 
 
+class Unavailable(Problem):
+    """The request is sound, and may succeed when it is sent again."""
+
+    def __init__(self, code: str, detail: str, retry_seconds: int = 1) -> None:
+        super().__init__(503, code, detail)
+        self._retry_seconds = retry_seconds
+
+    def response(self, headers: Mapping[str, str] | None = None) -> Response:
+        return super().response({"Retry-After": str(self._retry_seconds), **(headers or {})})
+
+
+def internal_error(reference: str) -> Problem:
+    """The cause stays in the log, where the id of the request or job finds it."""
+    detail = f"The service failed. Its log has the cause, under the id {reference}."
+    return Problem(500, "internal_error", detail)
+
+
 def from_engine(error: SmcError) -> Problem:
     return Problem(422, error.code, error.detail, line=error.line, step=error.step)
 

@@ -1,23 +1,87 @@
 """Settings, each read from the environment variable `SMC_` + its name in capitals."""
 
-from pydantic import Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from smc_engine import TextLimits, get_threads
 from smc_engine.cores import MAX_THREADS
 from smc_engine.language.syntax import DEFAULT_LIMITS, MAX_NESTING
 
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _half_the_memory() -> int:
+    """Of the machine or, where that is less, of the container."""
+    sizes = []
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _CONTAINER_LIMITS:
+        with suppress(ValueError, OSError):
+            sizes.append(int(Path(path).read_text()))
+    return min(sizes, default=8_000_000_000) // 2
+
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="SMC_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="SMC_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    api_key: SecretStr | None = None
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()  # besides the loopback names
     threads: int = Field(default_factory=get_threads, ge=1, le=MAX_THREADS)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["json", "text"] | None = None  # by default, text on a terminal only
+    drain_seconds: float = Field(20, ge=0)
+
     max_body_bytes: int = Field(128_000_000, gt=0)
     max_unpacked_bytes: int = Field(1_000_000_000, gt=0)  # of a workbook
     max_model_characters: int = Field(DEFAULT_LIMITS.characters, gt=0)
     max_model_nesting: int = Field(DEFAULT_LIMITS.nesting, gt=0, le=MAX_NESTING)
     max_memory_bytes: int = Field(4_000_000_000, gt=0)  # of one computation
     max_direct_seconds: float = Field(300, gt=0)  # estimated work on one core
+    max_job_seconds: float = Field(86_400, gt=0)
+
+    max_total_memory_bytes: int = Field(default_factory=_half_the_memory, gt=0)
+    max_running: int | None = Field(None, ge=1)  # in each lane; by default `threads`, at least 2
+    max_waiting: int = Field(128, ge=0)  # in each lane
+    max_wait_seconds: float = Field(60, ge=0)
+
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("smc"))
+    database_url: SecretStr | None = None
+    run_jobs: bool = True
+    max_queued_jobs: int = Field(1000, ge=1)
+    max_job_attempts: int = Field(50, ge=1)
+    job_retention_seconds: float = Field(7 * 86_400, gt=0, le=1e10)
+    worker_timeout_seconds: float = Field(10, ge=1)
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split(cls, names: object) -> object:
+        return names.lower().replace(",", " ").split() if isinstance(names, str) else names
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is not None and not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+            raise ValueError("use ASCII letters, digits and punctuation, without spaces")
+        return key
+
+    @field_validator("database_url")
+    @classmethod
+    def _known_database(cls, url: SecretStr | None) -> SecretStr | None:
+        known = r"postgres(ql)?(\+psycopg)?://([^@/]*@)?(\[.*\]|[^:@/]*)(:\d+)?/[^?]|sqlite:///[^:]"
+        if url is not None and not re.match(known, url.get_secret_value()):
+            raise ValueError("use postgresql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:///FILE")
+        return url
 
     @property
     def text_limits(self) -> TextLimits:

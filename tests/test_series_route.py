@@ -6,10 +6,12 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
+from service.direct import Gate
 from service.series import make_router
+from service.settings import Settings
 
 app = FastAPI()
-app.include_router(make_router(1_000_000))
+app.include_router(make_router(Gate(Settings())))
 OPERATION = app.openapi()["paths"]["/v1/series"]["post"]
 EXAMPLE = OPERATION["requestBody"]["content"]["text/csv"]["example"]
 

@@ -1,0 +1,45 @@
+"""`?format=`: which representation of a result the client gets."""
+
+import json
+from typing import get_args
+
+from fastapi import Request, Response
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from service.capacity import parsed_bytes
+from service.direct import Visit
+from service.problems import from_validation
+from service.render import Format, represent
+
+FORMAT_PARAMETER = {
+    "name": "format",
+    "in": "query",
+    "description": "The result as JSON, a table or a plot.",
+    "schema": {"type": "string", "enum": list(get_args(Format)), "default": "json"},
+}
+
+
+class _Query(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Format = "json"
+
+
+def chosen_format(request: Request) -> Format:
+    """Read here, not by FastAPI, so that a request without a query pays nothing for it."""
+    if not request.scope["query_string"]:
+        return "json"
+    try:
+        return _Query.model_validate(dict(request.query_params)).format
+    except ValidationError as error:
+        raise from_validation(error.errors(), list(_Query.model_fields)) from None
+
+
+def representation(visit: Visit, task: str, body: bytes, result: bytes, wanted: Format) -> Response:
+    """From the JSON of a request and its result. Call it from the visit's thread."""
+    if wanted == "json":
+        return Response(result, media_type="application/json")
+    visit.keep(parsed_bytes(result))
+    if wanted != "csv":
+        visit.move_to(visit.gate.plots)
+    return represent(task, json.loads(body), json.loads(result), wanted)

@@ -1,0 +1,90 @@
+"""The stored form of jobs, and the connection to the database that holds them."""
+
+import sqlite3
+
+import sqlalchemy as sa
+
+from service.settings import Settings
+
+# Raise it when a stored request or result changes its meaning, and keep reading the older ones.
+FORMAT = 1
+
+METADATA = sa.MetaData()
+
+# Times are seconds since 1970 on the database's clock, so that machines need not agree.
+JOBS = sa.Table(
+    "smc_jobs",
+    METADATA,
+    sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("format", sa.Integer, nullable=False),
+    sa.Column("task", sa.Text, nullable=False),
+    sa.Column("seed", sa.BigInteger),
+    sa.Column("idempotency_key", sa.Text, unique=True),
+    sa.Column("fingerprint", sa.Text),
+    sa.Column("status", sa.Text, nullable=False, index=True),
+    sa.Column("progress", sa.Double, nullable=False, default=0),
+    sa.Column("worker", sa.Text),
+    sa.Column("attempts", sa.Integer, nullable=False, default=0),
+    sa.Column("error", sa.JSON),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("started_at", sa.Double),
+    sa.Column("finished_at", sa.Double, index=True),
+)
+
+# Apart from the jobs, because SQLite rewrites a whole row to record its progress.
+DOCUMENTS = sa.Table(
+    "smc_job_documents",
+    METADATA,
+    sa.Column("id", sa.ForeignKey(JOBS.c.id, ondelete="CASCADE"), primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),  # "request" or "result"
+    sa.Column("json", sa.LargeBinary, nullable=False),
+)
+
+WORKERS = sa.Table(
+    "smc_workers",
+    METADATA,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("alive_until", sa.Double, nullable=False),
+)
+
+# Without these, a call to a machine that has vanished would wait for a quarter of an hour.
+_NETWORK = {"connect_timeout": 3, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
+
+
+def database_url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        path = settings.data_dir.expanduser().absolute() / "jobs.sqlite"
+        return sa.URL.create("sqlite", database=str(path))
+    url = sa.make_url(settings.database_url.get_secret_value())
+    if url.drivername == "sqlite":
+        return url
+    query = {name: str(value) for name, value in _NETWORK.items()} | dict(url.query)
+    return url.set(drivername="postgresql+psycopg", query=query)
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA journal_size_limit=16000000")
+    connection.execute("PRAGMA synchronous=FULL")  # an accepted job also survives a power cut
+    connection.execute("PRAGMA foreign_keys=ON")
+
+
+def make_engine(url: sa.URL) -> sa.Engine:
+    """Nothing connects until the engine is used."""
+    on_sqlite = url.drivername == "sqlite"
+    engine = sa.create_engine(
+        url,
+        connect_args={"timeout": 10} if on_sqlite else {},
+        pool_pre_ping=True,
+        hide_parameters=True,  # users' data stays out of the log
+    )
+    if on_sqlite:
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def clock(engine: sa.Engine) -> sa.ColumnElement[float]:
+    if engine.dialect.name == "sqlite":
+        return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+    return sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
