@@ -4,9 +4,12 @@ from typing import Any
 
 from service.tasks.filter import FILTER
 from service.tasks.fit import FIT
+from service.tasks.importance import IMPORTANCE
+from service.tasks.normalizing import NORMALIZING
 from service.tasks.resample import RESAMPLE
 from service.tasks.simulate import SIMULATE
 from service.tasks.smooth import SMOOTH
+from service.tasks.study import STUDY
 from service.tasks.task import Task
 
 _IN_ORDER: list[Task[Any]] = [
@@ -14,6 +17,9 @@ _IN_ORDER: list[Task[Any]] = [
     SMOOTH,
     SIMULATE,
     FIT,
+    IMPORTANCE,
+    NORMALIZING,
+    STUDY,
     RESAMPLE,
 ]
 TASKS = {task.name: task for task in _IN_ORDER}

@@ -1,0 +1,46 @@
+"""The normalizing constant of a target: the integral of its density."""
+
+from smc_engine.checks import check_choice
+from smc_engine.control import Computation, Control, Plan
+from smc_engine.densities import Description, check_coverage
+from smc_engine.importance import design_importance, report_constant
+from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
+from smc_engine.seeds import choose_seed, key_for
+from smc_engine.weighting.evidence import ConstantResult
+from smc_engine.weighting.run import Design
+
+METHODS = ("importance",)
+
+
+def _by_importance(design: Design, seed: int) -> Plan[ConstantResult]:
+    def execute(control: Control) -> ConstantResult:
+        check_coverage(design.target, design.proposal)
+        return report_constant(design, design.run(key_for(seed), control), seed, means=False)
+
+    return Plan(design.cost(), execute)
+
+
+@Computation
+def normalizing_constant(
+    target: Description,
+    proposal: Description,
+    *,
+    N: int | None = None,
+    D: int | None = None,
+    method: str | None = None,
+    seed: int | None = None,
+    limits: TextLimits = DEFAULT_LIMITS,
+) -> Plan[ConstantResult]:
+    """Estimate Z, the integral of `target`'s density.
+
+    Args:
+        target: An unnormalized density, as in {"log_density": "-sum(x^2) / 2"}, or a family.
+        proposal: A family that has density wherever the target has.
+        N: The number of samples; 100,000 by default.
+        D: The number of coordinates; by default the length of the families' lists, or 1.
+        method: "importance" (default).
+        seed: Makes the result repeatable. One is chosen, and reported, if it is left out.
+    """
+    check_choice("method", method or METHODS[0], METHODS)
+    design = design_importance(target, proposal, N=N, D=D, limits=limits)
+    return _by_importance(design, choose_seed(seed))

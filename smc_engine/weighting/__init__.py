@@ -1,0 +1,1 @@
+"""The parts of importance sampling: runs, their estimates, histograms and the verdict."""

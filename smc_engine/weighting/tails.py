@@ -1,0 +1,84 @@
+"""Two looks at what a run may have missed: the shape of its weights' tail, and a probe past it."""
+
+import functools
+import math
+
+import numpy as np
+
+from smc_engine.densities.expression import build
+from smc_engine.language.assembler import assemble
+from smc_engine.language.graph import Graph
+from smc_engine.machines import Evaluator
+from smc_engine.results import Array
+from smc_engine.seeds import generator
+from smc_engine.weighting.run import Design
+from smc_engine.weighting.sums import Sums
+
+_SHORTEST_TAIL = 5
+_ROUNDING = 1e-9  # log-weights closer than this are equal
+_PROBE_POINTS, _PROBE_NUMBERS = 4096, 2**17
+
+
+def pareto_k(largest: Array, hits: float) -> float:
+    """The shape of a generalized Pareto distribution fitted to the weights' tail.
+
+    `largest` are the largest of `hits` log-weights, ascending. The fit is Zhang and Stephens's,
+    with the tail length and prior of Pareto-smoothed importance sampling. It is NaN for a tail
+    that is too short, or mostly ties.
+    """
+    size = min(int(min(hits / 5, 3 * math.sqrt(hits))), len(largest) - 1)
+    tail = largest[-size - 1 :]
+    if size < _SHORTEST_TAIL or (np.diff(tail) > _ROUNDING * np.ptp(tail) + 1e-14).mean() < 0.8:
+        return math.nan
+    if np.ptp(tail) < _ROUNDING and tail[-1] - largest[0] < _ROUNDING:
+        return math.nan
+    weights = np.exp(tail - tail[-1])
+    excess = np.maximum(weights[1:] - weights[0], 1e-300)
+    grid = np.arange(30 + int(math.sqrt(size))) + 0.5
+    slopes = (np.sqrt(len(grid) / grid) - 1) / (3 * excess[int(size / 4 + 0.5) - 1])
+    slopes -= 1 / excess[-1]
+    with np.errstate(all="ignore"):  # a slope of exactly 0 has no likelihood
+        shapes = np.log1p(np.outer(slopes, excess)).mean(axis=1)
+        log_likelihoods = np.nan_to_num(size * (np.log(slopes / shapes) - shapes), nan=-np.inf)
+    posterior = np.exp(log_likelihoods - log_likelihoods.max())
+    shape = np.log1p((posterior * slopes).sum() / posterior.sum() * excess).mean()
+    return float(size * shape + 10 * 0.5) / (size + 10)
+
+
+@functools.lru_cache(maxsize=8)
+def _cauchy_points(dimension: int) -> tuple[Array, Array]:
+    """Points of the standard multivariate Cauchy distribution, and the log-volume of each."""
+    count = min(_PROBE_POINTS, max(16, _PROBE_NUMBERS // dimension))
+    if dimension == 1:
+        points = np.tan(np.pi * ((np.arange(count) + 0.5) / count - 0.5))[None]
+    else:
+        normals = generator(0).standard_normal((dimension + 1, count))
+        points = normals[1:] / normals[0]
+    power = (dimension + 1) / 2
+    log_density = math.lgamma(power) - power * np.log(np.pi * (1 + (points**2).sum(axis=0)))
+    return points, -log_density - math.log(count)
+
+
+def unseen_shares(design: Design, sums: Sums) -> tuple[float, Array]:
+    """What the terms larger than any that was sampled add to Z (relative) and to each mean.
+
+    It integrates over heavy-tailed points around the run's own mean. A NaN there counts as zero.
+    """
+    dimension, graph = design.target.dimension, Graph()
+    x = graph.input(0, dimension)
+    outputs = [design.target.log_density(graph, x), design.proposal.log_density(graph, x)]
+    outputs += [build(expression, graph, x) for expression in design.expectations.values()]
+    standard, log_volumes = _cauchy_points(dimension)
+    means, discrete = sums.normalized_mean[0, :, None], design.proposal.discrete
+    with np.errstate(all="ignore"):
+        scale = np.maximum(sums.sd[0, :dimension, None], discrete)
+        points = means[:dimension] + scale * standard
+        points = points.round() if discrete else points
+        log_target, log_proposal, *values = Evaluator(assemble(graph, outputs))(points)
+        log_weights = log_target - log_proposal
+        masses = np.exp(log_target - sums.log_z[0] + log_volumes + np.log(scale).sum())
+        deviations = np.abs(np.vstack([points, *values]) - means)
+        terms = np.exp(log_weights - sums.log_z[0]) / design.count * deviations
+        beyond = (terms > 1.001 * sums.largest_term[0, :, None]) & (masses > 0)
+        heavier = log_weights > sums.log_peak[0] + 1e-3
+        return float(masses[heavier].sum()), (masses * deviations).sum(axis=1, where=beyond)
