@@ -7,7 +7,7 @@ from collections.abc import Callable
 import matplotlib
 from matplotlib.figure import Figure
 
-from service.render.plots import resampling, statespace
+from service.render.plots import densities, fitting, resampling, statespace, studies
 from service.render.plots.page import STYLE
 from service.render.steps import Json
 
@@ -15,6 +15,10 @@ PLOTS: dict[str, Callable[[Json, Json], Figure]] = {
     "filter": statespace.plot_filter,
     "smooth": statespace.plot_smooth,
     "simulate": statespace.plot_simulate,
+    "fit": fitting.plot_fit,
+    "importance-sampling": densities.plot_importance,
+    "normalizing-constant": densities.plot_constant,
+    "study": studies.plot_study,
     "resample": resampling.plot_resample,
 }
 

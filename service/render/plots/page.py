@@ -87,6 +87,7 @@ def new_page(
     *,
     row_height: float = 3.6,
     gaps: tuple[float, float] = (0.8, 0.8),
+    footer: float = 0,
 ) -> tuple[Figure, GridSpec]:
     """A figure with its heading, and a grid for the panels. `gaps` part the rows and the columns."""
     caption = textwrap.wrap(
@@ -96,7 +97,7 @@ def new_page(
     caption_end = 0.46 + _LINE * len(caption)
     warning_height = (_LINE * len(warning) + 0.14) * bool(warning)
     top = caption_end + warning_height + 0.45
-    height = top + rows * row_height + (rows - 1) * gaps[0] + _BOTTOM
+    height = top + rows * row_height + (rows - 1) * gaps[0] + _BOTTOM + footer
     figure = Figure((_WIDTH, height))
 
     def write(depth: float, lines: Sequence[str], **style: Any) -> None:
@@ -119,7 +120,7 @@ def new_page(
         left=_LEFT / _WIDTH,
         right=1 - _RIGHT / _WIDTH,
         top=1 - top / height,
-        bottom=_BOTTOM / height,
+        bottom=(_BOTTOM + footer) / height,
         hspace=gaps[0] / row_height,
         wspace=gaps[1] / panel_width,
     )
@@ -140,3 +141,19 @@ def add_legend(axes: Axes) -> None:
             handlelength=1.4,
             handletextpad=0.5,
         )
+
+
+def draw_interval(axes: Axes, value: float | None, reach: float | None, label: str) -> None:
+    """A single estimate, `reach` to either side."""
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    axes.locator_params("x", nbins=4)
+    if value is None:
+        axes.set_xticks([])
+        axes.text(0.5, 0.5, "undefined", ha="center", color=GREY, transform=axes.transAxes)
+        return
+    centre, half = numbers([value, reach or 0])
+    axes.plot([centre - half, centre + half], [0, 0], "|-", color=BLUE, ms=10, mew=1.2)
+    axes.plot(centre, 0, "o", color=BLUE)
+    axes.annotate(label, (centre, 0), (0, 10), textcoords="offset points", ha="center")
+    axes.margins(x=0.25)
