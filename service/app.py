@@ -19,6 +19,7 @@ from service.observing import Observer
 from service.openapi import ERROR_RESPONSES, complete_document
 from service.problems import Unavailable
 from service.settings import Settings
+from service.web import mount_playground
 
 _DESCRIPTION = """
 Particle filters, importance sampling and model fitting, for any model written as equations.
@@ -64,6 +65,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.include_router(series.make_router(gate), tags=["Files"])
     app.include_router(job_routes.make_router(jobs, gate))
     app.include_router(listings.router)
+    mount_playground(app)
 
     @app.get("/health", tags=["Service"], summary="Ready to serve", operation_id="health")
     async def health() -> dict[str, str]:

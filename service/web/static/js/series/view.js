@@ -1,0 +1,98 @@
+// The time series view: from the panels to requests, and from results to cards.
+
+import { compute, read } from "../api.js";
+import { byId } from "../dom.js";
+import { Output } from "../output.js";
+import { DataPanel } from "./data.js";
+import { fitCard } from "./fit.js";
+import { ModelPanel } from "./model.js";
+import { LEVELS, statesCard } from "./states.js";
+
+const LONG_PARTICLE_STEPS = 5e7; // more than this runs as a job
+const STAGES = { filter: "Filtering", smooth: "Smoothing", forecast: "Forecasting" };
+
+const output = new Output(byId("series-output"));
+let data, model;
+let lastFit = null; // shown for as long as its values are those in use
+
+const fingerprint = (series) => JSON.stringify([model.model, model.theta(), series.name]);
+
+async function fit(work, series, theta) {
+  work.stage("Fitting");
+  const request = { model: model.model, theta, method: byId("fit-method").value, ...series.fields };
+  const run = await compute("fit", request, work, true);
+  // Short enough to read and edit, but not rounded onto a bound such as phi = 1.
+  const short = (value) => Number(value.toPrecision(Math.abs(value) > 0.999 ? 8 : 5));
+  model.fill(Object.fromEntries(Object.entries(run.result.theta).map(([name, value]) => [name, short(value)])));
+  lastFit = { run, fingerprint: fingerprint(series) };
+}
+
+async function estimateStates(work, series, action) {
+  work.stage(STAGES[action]);
+  const N = byId("particles").valueAsNumber;
+  const request = { model: model.model, theta: model.theta(), N, quantiles: LEVELS };
+  if (action === "forecast") {
+    request.horizon = byId("horizon").valueAsNumber;
+    if (model.describesReturns && model.observesY) request.cumulative = ["y"];
+  }
+  const long = N * (series.values.length + (request.horizon ?? 0)) > LONG_PARTICLE_STEPS;
+  const run = await compute(action === "smooth" ? "smooth" : "filter", { ...request, ...series.fields }, work, long);
+  return statesCard(run, series);
+}
+
+function showError(error) {
+  output.tell(error.message, "error", data.remedies(error));
+  if (error.line) model.mark(error);
+  else output.reveal();
+}
+
+/** `actions` are "fit", one of the stages, or both. */
+function run(...actions) {
+  const inputs = [...byId("series-view").querySelectorAll("input[type=number]")];
+  if (!inputs.every((input) => input.reportValidity())) return;
+  model.mark(null);
+  output.run(async (work) => {
+    const series = await data.load(work, model.describesReturns);
+    if (actions.includes("fit")) await fit(work, series, model.theta({ heldOnly: true }));
+    else if (!model.complete) await fit(work, series, model.theta());
+    const fitted = lastFit?.fingerprint === fingerprint(series) && lastFit.run;
+    const action = actions.find((name) => name in STAGES);
+    if (fitted) output.show(fitCard(fitted));
+    if (action) output.show(await estimateStates(work, series, action), fitted && fitCard(fitted));
+    if (navigator.userActivation?.hasBeenActive) output.reveal();
+  }, showError);
+}
+
+/** A data set comes with the built-in whose example it is, unless the equations are the user's. */
+function chooseDataset(name) {
+  data.choose(name);
+  const suited = model.builtIns.filter(({ example }) => example.series === name);
+  const shortest = suited.sort((one, other) => one.name.length - other.name.length)[0];
+  if (model.edited || !shortest) model.fill({});
+  else model.choose(shortest.name, name);
+  run("forecast");
+}
+
+function chooseModel(name) {
+  model.choose(name, data.dataset?.name);
+  if (model.complete) run("forecast");
+  else output.run(() => output.tell("Press “Fit and forecast” to use this model.", "caution"));
+}
+
+function useFile() {
+  model.fill({});
+  run("fit", "forecast");
+}
+
+export function startSeries() {
+  output.run(async ({ stage }) => {
+    stage("Loading");
+    const [{ models }, { datasets }] = await Promise.all([read("models"), read("datasets")]);
+    model = new ModelPanel(models, chooseModel);
+    data = new DataPanel(datasets, { onDataset: chooseDataset, onFile: useFile });
+    for (const trigger of document.querySelectorAll("[data-run]")) {
+      trigger.onclick = () => run(...trigger.dataset.run.split(" "));
+    }
+    chooseDataset(datasets[0].name);
+  });
+}
