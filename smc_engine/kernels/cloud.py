@@ -20,6 +20,7 @@ from smc_engine.kernels.vector_math import exp_of_weight
 # Adding and subtracting this rounds a weight, relative to its block's largest, to a multiple of
 # 2^-40. A block's running totals are then exact, and a weight of zero never advances them.
 GRID = 2.0**12
+_NEGLIGIBLE = -40.0
 
 
 class Layout(Struct):
@@ -65,13 +66,14 @@ def weigh_block(layout: Layout, cloud: Cloud, block: int, weights: Floats) -> No
     peak = largest(peaks)
     for i in range(0, lanes, WIDTH):
         # In a block with no weight the difference is NaN, which `at_least` replaces too.
-        store(
-            weights, i, (exp_of_weight(at_least(load(log_weights, i) - peak, -40.0)) + GRID) - GRID
-        )
-    running, squares = splat(0.0), splat(0.0)
+        behind = at_least(load(log_weights, i) - peak, _NEGLIGIBLE)
+        store(weights, i, exp_of_weight(behind))
+    carry, squares = splat(0.0), splat(0.0)
     for i in range(0, lanes, WIDTH):
-        weight = load(weights, i)
-        running, squares = running_total(weight, running), multiply_add(weight, weight, squares)
+        weight = (load(weights, i) + GRID) - GRID
+        store(weights, i, weight)
+        running, carry = running_total(weight, carry)
+        squares = multiply_add(weight, weight, squares)
         store(cumulative, i, running)
     cloud.log_units[block], cloud.totals[block] = peak, cumulative[lanes - 1]
     cloud.squares[block] = total(squares)

@@ -151,11 +151,6 @@ def sqrt(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
-def exp(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.exp(a)
-
-
-@elementwise
 def expm1(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return vector_math.expm1(a)
 
@@ -237,16 +232,35 @@ def draw_von_mises(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @instruction
+def exp(this: Instruction, frame: Frame) -> None:
+    out, a, count = locate(this.out, frame), source(this.a, frame), this.width * frame.lanes
+    widest = splat(0.0)  # one test after the loop is much cheaper than one for each pack
+    for i in range(0, count, WIDTH):
+        x = read(a, i)
+        widest = packs.at_least(packs.absolute(x), widest)
+        store(out, i, vector_math.exp_of_reduced(vector_math.reduce_for_exp(x)))
+    if any_of(widest > vector_math.EXP_RANGE):
+        for i in range(0, count, WIDTH):
+            store(out, i, vector_math.exp(read(a, i)))
+
+
+@instruction
 def draw_normal(this: Instruction, frame: Frame) -> None:
     out, count, stream = locate(this.out, frame), this.width * frame.lanes, frame.stream
-    # Two short loops: the processor overlaps their iterations better than those of one long one.
-    for i in range(0, count, 2 * WIDTH):
-        store(out, i, streams.normal_radius(stream))
-    for i in range(0, count, 2 * WIDTH):
-        first, second = streams.normal_pair(stream, load(out, i))
+    # Three short loops: the processor overlaps their iterations better than those of one long one.
+    paired, state = count & -(2 * WIDTH), streams.read_state(stream)
+    for i in range(0, paired, WIDTH):
+        bits, state = streams.next_bits(state)
+        store(out, i, streams.unit_from_bits(bits))
+    streams.write_state(stream, state)
+    for i in range(0, paired, 2 * WIDTH):
+        store(out, i, -2.0 * vector_math.log_in_range(load(out, i)))
+    for i in range(0, paired, 2 * WIDTH):
+        first, second = streams.normal_pair(load(out, i), load(out, i + WIDTH))
         store(out, i, first)
-        if i + WIDTH < count:
-            store(out, i + WIDTH, second)
+        store(out, i + WIDTH, second)
+    if paired < count:
+        store(out, paired, streams.normal(stream))
 
 
 @instruction

@@ -150,15 +150,16 @@ def _reduction(combine: Callable[..., Any]) -> Callable[[Pack], float]:
 
 
 def _scan(kind: PackType, combine: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """`scan(pack, before)` continues a running total from the last lane of `before`."""
+    """`running, carry = scan(pack, carry)`. The carry waits for no shuffle, which would be slow."""
 
-    def build(builder: Any, pack: Any, before: Any) -> Any:
+    def build(builder: Any, pack: Any, carry: Any) -> Any:
         for stride in _STRIDES:
             lanes = [(i & -stride) - 1 if i & stride else WIDTH + i for i in range(WIDTH)]
             pack = combine(builder, pack, _shuffle(builder, pack, pack.type(None), lanes))
-        return combine(builder, pack, _shuffle(builder, before, before, [WIDTH - 1] * WIDTH))
+        last = _shuffle(builder, pack, pack, [WIDTH - 1] * WIDTH)
+        return cgutils.pack_array(builder, [combine(builder, part, carry) for part in (pack, last)])
 
-    return _function(kind, [kind, kind], build)
+    return _function(types.UniTuple(kind, 2), [kind, kind], build)
 
 
 def _vector(element: Any) -> Any:

@@ -20,7 +20,7 @@ from smc_engine.kernels.packs import (
     splat,
     sqrt,
 )
-from smc_engine.kernels.streams import normal_pair, normal_radius, uniform
+from smc_engine.kernels.streams import normal, uniform
 from smc_engine.kernels.structs import Keys
 from smc_engine.kernels.vector_math import (
     atan2,
@@ -50,7 +50,7 @@ def log_of_gamma(stream: Keys, shape: Pack) -> Pack:
     spread = 1.0 / sqrt(9.0 * d)
     result, waiting = splat(0.0), shape > 0.0
     while any_of(waiting):
-        z, _ = normal_pair(stream, normal_radius(stream))
+        z = normal(stream)
         root = multiply_add(spread, z, 1.0)
         cube, u = root * root * root, uniform(stream)
         accepted = u < 1.0 - 0.0331 * (z * z) * (z * z)

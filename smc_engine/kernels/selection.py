@@ -108,9 +108,9 @@ def _ancestor_of(selection: Selection, island: int, slot: int) -> tuple[int, int
 
 @inline
 def _fill_gaps(marks: Indices, count: int) -> None:
-    latest = truncate(0.0)
+    carry = truncate(0.0)
     for i in range(0, count, WIDTH):
-        latest = running_maximum(load(marks, i), latest)
+        latest, carry = running_maximum(load(marks, i), carry)
         store(marks, i, latest)
 
 
@@ -137,7 +137,7 @@ def find_ancestors(
         base, scale = selection.bases[block], selection.scales[block]
         for i in range(begin & -WIDTH, end, WIDTH):
             slot = ceil((base + scale * load(running, i)) - origin)
-            store(slots, i, truncate(at_most(at_least(slot, 0.0), count - 1)))
+            store(slots, i, truncate(at_most(slot, count - 1)))
         following = block * lanes + 1
         for i in range(begin, end):
             marks[slots[i]] = following + i
@@ -168,12 +168,12 @@ def split_off_certain(selection: Selection, block: int, member: int) -> None:
     lanes, scale = selection.layout.lanes, selection.scales[block]
     cumulative = selection.cloud.cumulative + block * lanes
     counts, remainders = selection.counts + block * lanes, selection.remainders + block * lanes
-    before, running, certain = splat(0.0), splat(0.0), splat(0.0)
+    before, carry, certain = splat(0.0), splat(0.0), splat(0.0)
     for i in range(0, lanes, WIDTH):
         upto = load(cumulative, i)
         expected = scale * (upto - shifted(upto, before))
         whole = floor(expected + 1e-10)  # so that equal weights keep every particle
-        running = running_total((at_least(expected - whole, 0.0) + GRID) - GRID, running)
+        running, carry = running_total((at_least(expected - whole, 0.0) + GRID) - GRID, carry)
         store(counts, i, whole)
         store(remainders, i, running)
         before, certain = upto, certain + whole
@@ -227,9 +227,9 @@ def count_offspring(selection: Selection, block: int, member: int) -> None:
     if selection.draws[block]:
         start_stream(scratch.stream, derive(selection.key, block))
         _add_draws(counts, weights, lanes, int(selection.draws[block]), scratch)
-    running = splat(0.0)
+    carry = splat(0.0)
     for i in range(0, lanes, WIDTH):
-        running = running_total(load(counts, i), running)
+        running, carry = running_total(load(counts, i), carry)
         store(counts, i, running)
 
 

@@ -5,7 +5,7 @@ generator state outlives a block, and neither threads nor checkpoints can change
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from smc_engine.kernels.packs import (
 from smc_engine.kernels.structs import Key, Keys
 from smc_engine.kernels.vector_math import ONE_BITS, ROUNDER, log_in_range, sin_cos_in_range
 
+State: TypeAlias = tuple[Bits, Bits, Bits, Bits]
 STREAM_WORDS = 4 * WIDTH
 _A, _B, _C, _COUNTER = range(0, STREAM_WORDS, WIDTH)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -76,34 +77,48 @@ def start_stream(stream: Keys, key: Key) -> None:
 
 
 @inline
-def next_bits(stream: Keys) -> Bits:
-    b, c, counter = load(stream, _B), load(stream, _C), load(stream, _COUNTER)
-    bits = load(stream, _A) + b + counter
-    store(stream, _A, b ^ (b >> 11))
-    store(stream, _B, c + (c << 3))
-    store(stream, _C, ((c << 24) | (c >> 40)) + bits)
-    store(stream, _COUNTER, counter + 1)
-    return bits
+def read_state(stream: Keys) -> State:
+    return load(stream, _A), load(stream, _B), load(stream, _C), load(stream, _COUNTER)
+
+
+@inline
+def write_state(stream: Keys, state: State) -> None:
+    store(stream, _A, state[0])
+    store(stream, _B, state[1])
+    store(stream, _C, state[2])
+    store(stream, _COUNTER, state[3])
+
+
+@inline
+def next_bits(state: State) -> tuple[Bits, State]:
+    a, b, c, counter = state
+    bits = a + b + counter
+    return bits, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + bits, counter + 1)
 
 
 @inline
 def uniform(stream: Keys) -> Pack:
-    return unit_from_bits(next_bits(stream))
+    bits, state = next_bits(read_state(stream))
+    write_state(stream, state)
+    return unit_from_bits(bits)
 
 
 @inline
-def normal_radius(stream: Keys) -> Pack:
-    """Box–Muller's radius, with a random sign from a bit that the uniform leaves unused."""
-    bits = next_bits(stream)
-    return from_bits(bits_of(sqrt(-2.0 * log_in_range(unit_from_bits(bits)))) | (bits << 63))
+def normal_pair(squared_radius: Pack, turn: Pack) -> tuple[Pack, Pack]:
+    """Box–Muller, from -2 log u and a second uniform.
 
-
-@inline
-def normal_pair(stream: Keys, radius: Pack) -> tuple[Pack, Pack]:
-    """Box–Muller: twice an angle within ±π/4 covers half the circle, and the sign the rest."""
-    sine, cosine = sin_cos_in_range(multiply_add(uniform(stream), math.pi / 2, -math.pi / 4))
-    twice = 2.0 * radius * sine
+    Twice an angle within ±π/4 covers half the circle. The uniform's lowest random bit, far too
+    small to matter to the angle, picks the half.
+    """
+    sine, cosine = sin_cos_in_range(multiply_add(turn, math.pi / 2, -math.pi / 4))
+    radius = from_bits(bits_of(sqrt(squared_radius)) | (bits_of(turn + (1.0 - 2.0**-53)) << 63))
+    twice = (radius + radius) * sine
     return twice * cosine, multiply_add(-twice, sine, radius)
+
+
+@inline
+def normal(stream: Keys) -> Pack:
+    return normal_pair(-2.0 * log_in_range(uniform(stream)), uniform(stream))[0]
 
 
 # fmt: off

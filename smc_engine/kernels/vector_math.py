@@ -40,7 +40,7 @@ def _economize(series: list[float], low: float, high: float, terms: int) -> tupl
     return tuple(kept.tolist())
 
 
-_EXP = _economize([1 / math.factorial(k) for k in range(2, 15)], -0.35, 0.35, 11)
+_EXP = _economize([1 / math.factorial(k) for k in range(2, 15)], -0.347, 0.347, 10)
 _EXP_SHORT = _economize([1 / math.factorial(k) for k in range(14)], -0.347, 0.347, 10)
 _LOG = _economize([2 / (2 * k + 3) for k in range(10)], 0, 0.0295, 7)
 _SIN = _economize([(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)], 0, 0.617, 6)
@@ -50,6 +50,7 @@ _ATAN = _economize([(-1) ** k / (2 * k + 1) for k in range(1, 21)], 0, 0.172, 11
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 ROUNDER = 1.5 * 2.0**52
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+EXP_RANGE = 700.0
 ONE_BITS = 0x3FF0000000000000
 # Constants split into parts short enough that an integer times a part is exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -62,20 +63,23 @@ def _power_of_two(rounded: Pack) -> Pack:
 
 
 @inline
-def _exp_parts(x: Pack) -> tuple[Pack, Pack]:
-    """exp(x) = 2^k (1 + excess), with k still riding on ROUNDER."""
+def reduce_for_exp(x: Pack) -> tuple[Pack, Pack]:
+    """x = k log 2 + rest, with k still riding on ROUNDER."""
     rounded = multiply_add(x, 1 / math.log(2), ROUNDER)
     k = rounded - ROUNDER
-    rest = multiply_add(k, -_LN2_LOW, multiply_add(k, -_LN2_HIGH, x))
-    return rounded, multiply_add(rest * rest, polynomial(rest, _EXP), rest)
+    return rounded, multiply_add(k, -_LN2_LOW, multiply_add(k, -_LN2_HIGH, x))
 
 
 @inline
-def exp_in_range(x: Pack) -> Pack:
-    """For |x| below 708."""
-    rounded, excess = _exp_parts(x)
-    scale = _power_of_two(rounded)
-    return multiply_add(excess, scale, scale)
+def _expm1_of_rest(rest: Pack) -> Pack:
+    return multiply_add(rest * rest, polynomial(rest, _EXP), rest)
+
+
+@inline
+def exp_of_reduced(reduced: tuple[Pack, Pack]) -> Pack:
+    """For arguments within `EXP_RANGE` of 0."""
+    scale = _power_of_two(reduced[0])
+    return multiply_add(_expm1_of_rest(reduced[1]), scale, scale)
 
 
 @inline
@@ -88,21 +92,20 @@ def exp_of_weight(x: Pack) -> Pack:
 
 @inline
 def exp(x: Pack) -> Pack:
-    extreme = absolute(x) > 700.0
+    extreme = absolute(x) > EXP_RANGE
     if not any_of(extreme):
-        return exp_in_range(x)
-    # Shift by 128 ln 2 and scale back, so that overflow and subnormals round as they should.
+        return exp_of_reduced(reduce_for_exp(x))
+    # Shift by 128 log 2 and scale back, so that overflow and subnormals round as they should.
     shift = select(extreme, copysign(128.0, x), 0.0)
-    x = select(absolute(x) > 750.0, copysign(750.0, x), x)
-    rounded, excess = _exp_parts(x)
-    return (1.0 + excess) * _power_of_two(rounded - shift) * _power_of_two(shift + ROUNDER)
+    rounded, rest = reduce_for_exp(select(absolute(x) > 750.0, copysign(750.0, x), x))
+    return exp_of_reduced((rounded - shift, rest)) * _power_of_two(shift + ROUNDER)
 
 
 @inline
 def expm1(x: Pack) -> Pack:
-    rounded, excess = _exp_parts(x)
+    rounded, rest = reduce_for_exp(x)
     scale = _power_of_two(rounded)
-    result = multiply_add(excess, scale, scale - 1.0)
+    result = multiply_add(_expm1_of_rest(rest), scale, scale - 1.0)
     far = absolute(x) > 40.0
     return select(far, exp(x) - 1.0, result) if any_of(far) else result
 

@@ -57,6 +57,12 @@ def check_calls(expression: Expression, functions: Mapping[str, int | None] = FU
             )
 
 
+def _addends(term: Node) -> tuple[Node, ...]:
+    """Opens the sum log(s) + u that the graph makes of log(s exp(u)), so that log(s) can move."""
+    opens = term.operation == "add" and term.arguments[0].operation == "log"
+    return term.arguments if opens and term.arguments[0].level < term.level else (term,)
+
+
 @dataclass(frozen=True)
 class Translator:
     """Builds checked expressions into a graph. `resolve` gives the node for each name."""
@@ -101,9 +107,10 @@ class Translator:
             return self._compare(symbols, [result, *(operand for _, operand in rest)])
         if self.regroup and set(symbols) <= {"+", "-", "*", "/"}:
             additive = symbols[0] in "+-"
-            rest = sorted(
-                [("+" if additive else "*", result), *rest], key=lambda term: term[1].level
-            )
+            rest.insert(0, ("+" if additive else "*", result))
+            if additive:
+                rest = [(symbol, part) for symbol, term in rest for part in _addends(term)]
+            rest.sort(key=lambda term: term[1].level)
             result = self.graph.literal(0 if additive else 1)
         for symbol, operand in rest:
             result = apply(_INSTRUCTIONS[symbol], result, operand)
