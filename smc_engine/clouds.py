@@ -17,7 +17,7 @@ from smc_engine.kernels.structs import aligned
 from smc_engine.results import Summary
 
 SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
-# Changing either of these changes which random numbers each particle gets.
+# Changing any of these changes which random numbers each particle gets.
 _BATCHES = 32
 _LONGEST_BLOCK = 704
 
@@ -38,7 +38,10 @@ def lay_out(
     lanes = cell = whole_packs(_divide_up(batch, batch_cells))
     if islands == 1:
         cells = _divide_up(count, cell)
-        lanes *= _divide_up(cells, _divide_up(cells, max(1, _LONGEST_BLOCK // cell)))
+        blocks = _divide_up(cells, max(1, _LONGEST_BLOCK // cell))
+        lanes *= _divide_up(
+            cells, blocks + (blocks % 2 if blocks > 2 else 0)
+        )  # even, for two cores
     else:
         while _divide_up(smallest, lanes) < _divide_up(largest, lanes):  # no block may be empty
             lanes = cell = lanes + WIDTH

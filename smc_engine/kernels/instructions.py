@@ -12,6 +12,7 @@ from smc_engine.kernels.machine import Frame, Instruction, locate, read, source
 from smc_engine.kernels.packs import WIDTH, Pack, any_of, load, select, splat, store
 
 INSTRUCTIONS: dict[str, Kernel] = {}
+IN_PLACE = {"exp"}  # those that may write over an operand, which spares the first-level cache
 
 
 def instruction(function: Callable[[Instruction, Frame], None]) -> Kernel:
@@ -32,6 +33,7 @@ def elementwise(function: Callable[[Pack, Pack, Pack, Frame], Pack]) -> Any:
     # between processes only for a plain function, hence `register_jitable` and not `inline`.
     loop.__name__ = loop.__qualname__ = function.__name__
     instruction(loop)
+    IN_PLACE.add(function.__name__.rstrip("_"))
     return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
 
 
@@ -234,14 +236,15 @@ def draw_von_mises(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 @instruction
 def exp(this: Instruction, frame: Frame) -> None:
     out, a, count = locate(this.out, frame), source(this.a, frame), this.width * frame.lanes
-    widest = splat(0.0)  # one test after the loop is much cheaper than one for each pack
+    widest = splat(0.0)  # one test for the block is much cheaper than one for each pack
     for i in range(0, count, WIDTH):
-        x = read(a, i)
-        widest = packs.at_least(packs.absolute(x), widest)
-        store(out, i, vector_math.exp_of_reduced(vector_math.reduce_for_exp(x)))
+        widest = packs.at_least(packs.absolute(read(a, i)), widest)
     if any_of(widest > vector_math.EXP_RANGE):
         for i in range(0, count, WIDTH):
             store(out, i, vector_math.exp(read(a, i)))
+    else:
+        for i in range(0, count, WIDTH):
+            store(out, i, vector_math.exp_of_reduced(vector_math.reduce_for_exp(read(a, i))))
 
 
 @instruction

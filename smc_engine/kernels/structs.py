@@ -25,6 +25,7 @@ Keys = Annotated[Any, types.CPointer(types.uint64)]
 Key = Annotated[Any, types.uint64]
 
 CACHE_LINE = 64
+_NO_BYTES = ctypes.c_char * 0
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -36,7 +37,12 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDAr
 
 
 def _address(array: NDArray[Any]) -> int:
-    return int(array.ctypes.data)
+    # `array.ctypes` takes four times as long, which shows in a small request.
+    return (
+        ctypes.addressof(_NO_BYTES.from_buffer(array))
+        if array.flags.writeable
+        else array.ctypes.data
+    )
 
 
 class StructType(types.Type):  # type: ignore[misc]
@@ -57,11 +63,19 @@ def numba_type(annotation: Any) -> Any:
     return {int: types.int64, float: types.float64}[annotation]
 
 
+def _element(kind: Any) -> Any:
+    """What Python hands to a field: a Struct, a list of them, an array's dtype, or None for a number."""
+    if not isinstance(kind, types.CPointer):
+        return Struct if isinstance(kind, StructType) else None
+    return list if isinstance(kind.dtype, StructType) else np.dtype(kind.dtype.name)
+
+
 class Struct:
     """Subclass with annotated fields. Fields start at zero; what they point to is kept alive."""
 
     compiled_type: ClassVar[StructType]
     _layout: ClassVar[Any]
+    _elements: ClassVar[dict[str, Any]]
     address: int
 
     def __init_subclass__(cls) -> None:
@@ -70,28 +84,33 @@ class Struct:
         words = {types.float64: ctypes.c_double, types.int64: ctypes.c_int64}
         layout = [(name, words.get(kind, ctypes.c_uint64)) for name, kind in fields.items()]
         cls.compiled_type = StructType(f"{cls.__module__}.{cls.__name__}", fields)
+        cls._elements = {name: _element(kind) for name, kind in fields.items()}
         padding = ("_padding", ctypes.c_char * CACHE_LINE)
         cls._layout = type(cls.__name__, (ctypes.Structure,), {"_fields_": [*layout, padding]})
 
     def __init__(self, **fields: Any) -> None:
         words = self._layout()
         self.__dict__.update(_words=words, address=ctypes.addressof(words))
-        for name, value in fields.items():
-            setattr(self, name, value)
+        self._assign(fields)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = self.compiled_type.fields[name]
-        if isinstance(value, Struct):
-            self.__dict__[name], value = value, value.address
-        elif isinstance(value, list):
-            addresses = (ctypes.c_uint64 * len(value))(*[item.address for item in value])
-            self.__dict__.update({name: value, f"_{name}": addresses})
-            value = ctypes.addressof(addresses)
-        elif isinstance(value, np.ndarray):
-            if value.dtype.type.__name__ != kind.dtype.name or not value.flags.c_contiguous:
-                raise TypeError(f"{name} takes a contiguous array of {kind.dtype}")
-            self.__dict__[name], value = value, _address(value)
-        setattr(self._words, name, value)
+        self._assign({name: value})
+
+    def _assign(self, fields: dict[str, Any]) -> None:
+        kept, elements = self.__dict__, self._elements
+        for name, value in fields.items():
+            if (element := elements[name]) is None:
+                word = value
+            elif element is Struct:
+                kept[name], word = value, value.address
+            elif element is list:
+                addresses = (ctypes.c_uint64 * len(value))(*[item.address for item in value])
+                kept[name], kept["_" + name], word = value, addresses, ctypes.addressof(addresses)
+            elif value.dtype == element and value.flags.c_contiguous:
+                kept[name], word = value, _address(value)
+            else:
+                raise TypeError(f"{name} takes a contiguous array of {element}")
+            setattr(kept["_words"], name, word)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._words, name)

@@ -103,7 +103,8 @@ def _move(
 
 @inline
 def _weigh(sweep: Sweep, block: int, member: int) -> None:
-    layout, target, weights = sweep.layout, sweep.target, sweep.selection.scratch[member].weights
+    layout, target = sweep.layout, sweep.target
+    weights = sweep.machine.frames[member].areas[Area.REGISTER.value].first  # free, and in cache
     # Spare lanes consume random numbers too. As copies, they need no place in a checkpoint.
     for row in range(sweep.carried_rows):
         values = target.values + (row * layout.capacity + block * layout.lanes)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.kernels import matrices  # noqa: F401  (it adds to INSTRUCTIONS)
-from smc_engine.kernels.instructions import INSTRUCTIONS
+from smc_engine.kernels.instructions import IN_PLACE, INSTRUCTIONS
 from smc_engine.kernels.machine import Area, Code, Instruction, Operand
 from smc_engine.kernels.packs import WIDTH
 from smc_engine.language.graph import Graph, Level, Node
@@ -91,7 +91,7 @@ class _Assembler:
         self.literals = [node for node in self.needed if node.is_literal()]
         self.first_shared = len(self.literals) + parameter_count
         self.homes = {node: (Area.UNIFORM, row) for row, node in enumerate(self.literals)}
-        self.rows: Counter[Area] = Counter()
+        self.rows = Counter({Area.REGISTER: 1})  # drivers use the first as scratch
         self.shared: dict[int, int] = {}  # a table row's place among the shared uniforms
         self.operands: dict[tuple[int, int, int], Operand] = {}
         self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
@@ -179,21 +179,28 @@ class _Assembler:
         direct = {node: place for node, place in places if node.level == Level.VARYING}
         last_use = {_whole(part): node for node, (_, parts) in steps.items() for part in parts}
         last_use |= {_whole(node): self.always for node in outputs}
-        free: defaultdict[int, list[tuple[Area, int]]] = defaultdict(list)
+        free = defaultdict(list, {1: [(Area.REGISTER, 0)]})
         for node, (operation, arguments) in steps.items():
+            wholes = dict.fromkeys(map(_whole, arguments))
+            ended = [p for p in wholes if last_use[p] is node and self.homes[p][0] == Area.REGISTER]
+            overwritable = [p for p in ended if p.width == node.width and operation in IN_PLACE]
+            if any(part.operation == "slice" for part in arguments):
+                overwritable = []
             if operation in ("require", "add_log_weight"):
                 out = Area.LOG_WEIGHT, 0
             elif node.level < Level.VARYING:
                 out = self.allocate(Area.FIXED if node.level else Area.TABLE, node.width)
             elif node in direct:
                 out = direct[node]
+            elif overwritable:
+                out = self.homes[overwritable[0]]
             else:
                 spare = free[node.width]
                 out = spare.pop() if spare else self.allocate(Area.REGISTER, node.width)
             self.emit(node.level, operation, arguments, out, node)
             self.homes[node] = out
-            for part in dict.fromkeys(map(_whole, arguments)):
-                if last_use[part] is node and self.homes[part][0] == Area.REGISTER:
+            for part in ended:
+                if self.homes[part] != out:
                     free[part.width].append(self.homes[part])
         for node, place in places:
             if self.home(node, Level.VARYING) != place:

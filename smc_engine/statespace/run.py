@@ -24,6 +24,8 @@ from smc_engine.statespace.inputs import Data
 
 # Each sweep's random stream.
 _START, _UPDATE, _PREDICTION = range(3)
+# Handing a part of each step to another core takes a few microseconds.
+_SHORTEST_SHARE_SECONDS = 8e-6
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class FilterRun:
         self.design, self.theta, layout = design, theta, design.layout
         model, shape, steps = design.model, design.shape, design.data.steps
         items = layout.islands if shape.lattice else layout.blocks
-        self._members = min(members or cores.get_threads(), items)
+        worthwhile = max(1, int(design.step_seconds / _SHORTEST_SHARE_SECONDS))
+        self._members = min(members or cores.get_threads(), items, worthwhile)
         self._programs: list[tuple[Program, sweeps.Sweep]] = []
         rows = len(design.rows)
         self.state = state = runs.Run(
