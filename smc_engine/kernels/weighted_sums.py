@@ -22,7 +22,7 @@ from smc_engine.kernels.packs import (
     total,
 )
 from smc_engine.kernels.structs import Floats, Struct
-from smc_engine.kernels.vector_math import exp_in_range
+from smc_engine.kernels.vector_math import exp_of_reduced, reduce_for_exp
 
 # The header: the largest log-weight, the number of non-zero weights, Σw and Σw².
 LOG_PEAK, HITS, W, WW, HEADER = range(5)
@@ -116,7 +116,7 @@ def _weigh(record: Floats, weights: Floats, count: int) -> None:
     for i in range(0, count, WIDTH):
         relative = load(weights, i) - log_peak
         hits += select(relative > -math.inf, 1.0, 0.0)
-        weight = exp_in_range(at_least(relative, _LOG_SMALLEST))
+        weight = exp_of_reduced(reduce_for_exp(at_least(relative, _LOG_SMALLEST)))
         weight = select(relative > _LOG_SMALLEST, weight, 0.0)
         store(weights, i, weight)
         w, ww = w + weight, multiply_add(weight, weight, ww)
