@@ -5,6 +5,7 @@ steps towards its peak, and stretches the design until the surface falls equally
 The fall is kept well above the filter's noise, or for an exact likelihood just above rounding.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from smc_engine.fitting.search import Objective
 from smc_engine.results import Array
 
 _CENTRE_RUNS = 10
+_MAX_CUBIC_DIMENSION = 5
 _ROUGH_VARIANCE, _FINE_VARIANCE, _FINEST_VARIANCE = 0.36, 0.12, 0.01
 _CHEAP_RUN_SECONDS = 0.015  # up to which the finest variance is worth having
 _LONGEST_ANGLE = 0.2  # of an axis along a coordinate that is folded at both ends
@@ -33,6 +35,7 @@ class _Surface:
     """A quadratic in the design's units, along its own principal axes."""
 
     axes: Array
+    turn: Array  # from the design's axes to these
     slopes: Array
     curvatures: Array  # positive at a peak
     doubt: float  # about the standard error of a curvature
@@ -46,6 +49,11 @@ class _Surface:
     @property
     def gain(self) -> float:
         return float(self.slopes @ self.step() / 2)
+
+
+def survey_points(dimension: int, final: bool) -> int:
+    terms = math.comb(dimension + 2, 2)
+    return 12 + (60 + 4 * terms if final else 5 * terms // 2)
 
 
 class _Climb:
@@ -91,12 +99,16 @@ class _Climb:
         reach = np.abs(axes[periodic]).max(axis=0, initial=1e-300)
         return np.asarray(axes * np.minimum(1, _LONGEST_ANGLE / reach))
 
-    def survey(self, axes: Array, points_per_term: float) -> _Surface | None:
-        """None if a quadratic does not describe the surface at this scale."""
-        size, (rows, columns) = self.size, np.triu_indices(self.size)
-        pairs = math.ceil(points_per_term * (len(rows) + size + 1) / 2) + 6
+    def survey(self, axes: Array, final: bool) -> _Surface | None:
+        """None if a polynomial does not describe the surface at this scale.
+
+        A `final` survey of a noisy likelihood is wide, so it allows for skew and moves to its peak.
+        """
+        size, degree = self.size, 3 if final and self.size <= _MAX_CUBIC_DIMENSION else 2
+        pairs = survey_points(size, final) // 2
         half = self.random.standard_normal((size, pairs))
-        half *= np.sqrt(size / (half**2).sum(axis=0)) * self.random.uniform(0.8, 1.2, pairs)
+        radii = self.random.permutation(np.linspace(0.4 if degree == 3 else 0.8, 1.25, pairs))
+        half *= np.sqrt(size / (half**2).sum(axis=0)) * radii
         centre = self.measure_centre()
         design = np.hstack([half, -half, np.zeros((size, len(centre)))])
         heights = np.concatenate([self.heights(axes @ design[:, : 2 * pairs]), centre])
@@ -106,20 +118,34 @@ class _Climb:
                 self.point = self.point + axes @ design[:, heights.argmax()]
             return None
         design, heights = design[:, alive], heights[alive] - self.height
-        terms = np.vstack([np.ones(len(heights)), design, design[rows] * design[columns]]).T
-        self.objective.meter.spend(
-            3e-10 * len(terms) * terms.shape[1] ** 2 + 1e-3, 3 * terms.nbytes
+        surface = self.regress(axes, design, heights, degree)
+        if degree == 3 and surface and (shift := surface.step()) @ shift < 0.6 * size:
+            self.point = self.point + surface.axes @ shift
+            design = surface.turn.T @ design - shift[:, None]
+            return self.regress(surface.axes, design, heights, degree)
+        return surface
+
+    def regress(self, axes: Array, design: Array, heights: Array, degree: int) -> _Surface | None:
+        size, (rows, columns) = self.size, np.triu_indices(self.size)
+        terms = np.array(
+            [
+                design[list(factors)].prod(axis=0)
+                for order in range(degree + 1)
+                for factors in itertools.combinations_with_replacement(range(size), order)
+            ]
         )
-        fitted = np.linalg.lstsq(terms, heights)[0]
-        with np.errstate(over="ignore"):
-            misfit = math.sqrt(np.sum((heights - terms @ fitted) ** 2) / -np.diff(terms.shape)[0])
-            if not misfit <= 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth:
-                return None
+        self.objective.meter.spend(1e-3 + 3e-10 * terms.size * len(terms), 3 * terms.nbytes)
+        with np.errstate(over="ignore", invalid="ignore"):
+            fitted = np.linalg.lstsq(terms.T, heights)[0]
+            misfit = math.sqrt(np.sum((heights - fitted @ terms) ** 2) / (len(heights) - len(terms)))
+            allowed = 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth
+        if not misfit <= allowed < math.inf:
+            return None
         hessian = np.zeros((size, size))
-        hessian[rows, columns] = fitted[size + 1 :]
+        hessian[rows, columns] = fitted[size + 1 :][: len(rows)]
         curvatures, turn = np.linalg.eigh(-hessian - hessian.T)
         doubt = max(2 * misfit / math.sqrt(len(heights)), 1e-4 * self.depth)
-        return _Surface(axes @ turn, turn.T @ fitted[1 : size + 1], curvatures, doubt)
+        return _Surface(axes @ turn, turn, turn.T @ fitted[1 : size + 1], curvatures, doubt)
 
     def step(self, surface: _Surface) -> None:
         """Within the design the surface is trusted. Past it, steps of several lengths are tried."""
@@ -142,37 +168,35 @@ class _Climb:
 
 def climb(objective: Objective, start: Array, random: np.random.Generator) -> Peak:
     """`start` is a point of a folded space, with a likelihood above zero."""
-    walker, meter = _Climb(objective, start, random), objective.meter
-    exact, terms = walker.exact, (len(start) + 1) * (len(start) + 2) // 2
-    meter.expect(objective.likelihood.cost(20 * terms + 100).seconds + 0.02, share=0.3)
+    walker, meter, likelihood = _Climb(objective, start, random), objective.meter, objective.likelihood
+    exact, size = walker.exact, len(start)
+    meter.expect(likelihood.cost(12 * survey_points(size, False)).seconds + 0.02, share=0.3)
     walker.measure_centre()
     axes, surface = walker.first_axes(), None
-    fine, level_rounds, fine_rounds = exact, 0, 0
+    final, level_rounds, final_rounds = False, 0, 0
     for _ in range(200 if exact else 40):
         depth = walker.depth
-        if surface:
-            walker.choose_particles(fine)
+        if surface and not final_rounds:
+            walker.choose_particles(final)
         axes = walker.confine(axes * math.sqrt(walker.depth / depth))
-        density = 2.5 + 90 / terms**1.2 * (fine and not exact)
-        if fine and not exact:
-            meter.expect(objective.likelihood.cost(int(density * terms) + 40).seconds, share=0.8)
-        if not (surface := walker.survey(axes, density)):
+        if final:
+            meter.expect(likelihood.cost(survey_points(size, True) + 30).seconds, share=0.8)
+        if not (surface := walker.survey(axes, final)):
             axes = axes * 0.4
             continue
         walker.step(surface)
         bends = np.maximum(abs(surface.curvatures), surface.doubt) / walker.depth
         axes = surface.axes * np.clip(bends**-0.5, 0.03 if exact else 0.2, 10 if exact else 2)
-        close = 1e-4 * walker.depth if exact else 0.1 + 0.3 * walker.variance if fine else 0.7
+        close = 1e-4 * walker.depth if exact else 0.1 + 0.3 * walker.variance if final else 0.7
         level = surface.gain < close and surface.curvatures.min() > -3 * surface.doubt
-        level_rounds, fine_rounds = (level_rounds + 1) * level, fine_rounds + (fine and not exact)
+        level_rounds, final_rounds = (level_rounds + 1) * level, final_rounds + final
         growth = np.linalg.norm(walker.confine(axes), axis=0) / np.linalg.norm(surface.axes, axis=0)
-        settled = level and (
-            bool(np.all(abs(np.log(growth)) < 0.5)) or level_rounds > 2 + 2 * exact
-        )
-        if (settled and fine) or fine_rounds == 5:
+        # Along a flat direction the design would grow for ever.
+        scaled = abs(np.log(growth)).max() < 0.6 or level_rounds > (4 if exact else 2 - final)
+        if (level and scaled and (final or exact)) or final_rounds == 5:
             return _peak(walker.point, surface, level)
-        if settled:
-            fine, level_rounds = True, 0
+        if level and scaled:
+            final, level_rounds = True, 0
     return _peak(walker.point, surface, False)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.fitting.mirrors import cover_modes
 from smc_engine.fitting.search import Objective, locate
 from smc_engine.results import Array
 from smc_engine.tempering.mixtures import (
@@ -23,9 +24,11 @@ from smc_engine.tempering.sampler import next_rise
 
 # The variance of the log-likelihood that gives the most effective draws for the work.
 _BEST_VARIANCE = {"exact": 0.0, "sqmc": 0.4, "bootstrap": 0.6}
-_HEAVY_SHARE = 0.12
+_TAIL_SHARE = 0.35  # of the proposal, for where the posterior thins out
+_PARAMETER_SHARE = 0.75  # of the wanted effective sample size, that each parameter must have
 _MAX_LEARNING_ROUNDS = 12
 _REMEMBERED_ROUNDS = 5
+_MAX_SURPLUS = 2.5  # a heavy-tailed parameter may never reach its share
 _ATTEMPTS = 3
 _MAX_DRAWS = 500_000
 _MIN_DRAWS = 1500  # taken even if they cost more than
@@ -104,15 +107,22 @@ class _Sampler:
         self.rounds = rounds = [*self.rounds, latest][-_REMEMBERED_ROUNDS:]
         pooled = sum(rounds[1:], rounds[0])
         parts = [math.log(len(r)) + r.proposal.log_density(pooled.points) for r in rounds]
-        log_weights = pooled.log_target - log_sum(np.array(parts))
-        alive, enough = int(np.sum(log_weights > -np.inf)), 10 * (self.dimension + 1)
+        log_proposal = log_sum(np.array(parts))
+        alive, enough = int(np.sum(pooled.log_target > -np.inf)), 10 * (self.dimension + 1)
         if alive <= enough:
             return latest.proposal, 0.0
-        # Flattened, a few heavy draws pull the proposal their way without collapsing it.
-        power = next_rise(log_weights, 1.0, enough / alive)
-        self.objective.meter.spend(fitting_seconds(self.dimension, len(pooled)))
-        fitted = fit_mixture(pooled.points, power * log_weights)
-        return fitted.with_heavy_tails(_HEAVY_SHARE), effective_size(log_weights)
+
+        def fitted(temperature: float) -> Mixture:
+            log_weights = temperature * pooled.log_target - log_proposal
+            # Flattened, a few heavy draws pull the proposal their way without collapsing it.
+            power = next_rise(log_weights, 1.0, enough / alive)
+            self.objective.meter.spend(fitting_seconds(self.dimension, len(pooled)))
+            return fit_mixture(pooled.points, power * log_weights)
+
+        # A warmer posterior reaches down the funnels and ridges that carry the means' errors.
+        tails = fitted(1 - 0.55 * min(1, math.sqrt(3 / self.dimension)))
+        proposal = fitted(1).blend(tails.blend(tails.widened(), 0.35), _TAIL_SHARE)
+        return proposal, effective_size(pooled.log_target - log_proposal)
 
     def learn(self, proposal: Mixture) -> tuple[Mixture, float]:
         """A better proposal, and the share of its draws that should be effective."""
@@ -133,7 +143,7 @@ class _Sampler:
         space = self.objective.space
         values = space.rows(space.values(sample.points)[0], space.free)
         each = moments(values, normalized(sample.log_weights))[3]
-        return float(np.nanmin([sample.ess, *each]))
+        return float(np.nanmin([sample.ess, *each / _PARAMETER_SHARE]))
 
     def collect(self, proposal: Mixture, efficiency: float, wanted: float) -> tuple[Sample, bool]:
         """Fresh draws, and whether a better proposal is worth another attempt."""
@@ -144,12 +154,14 @@ class _Sampler:
         self.objective.meter.expect(self.seconds(planned), 0.9, memory)
         sample = self.draw(proposal, max(100, planned * 2 // 3))
         while (ess := self.worst_ess(sample)) < wanted:
-            needed = len(sample) * wanted / max(ess, 1)
             # One huge weight shows a region that the proposal misses. More draws cure that slowly.
-            if len(sample) >= most or needed > 2.5 * planned + len(sample):
-                return sample, ess < wanted / 4 or len(sample) < most
-            more = min(most - len(sample), 1.05 * needed - len(sample), len(sample))
-            sample += self.draw(proposal, math.ceil(more))
+            hopeless = len(sample) * wanted > (2.5 * planned + len(sample)) * sample.ess
+            if len(sample) >= most or hopeless:
+                return sample, sample.ess < wanted / 4 or len(sample) < most
+            if sample.ess > _MAX_SURPLUS * wanted:
+                break
+            growth = min(1.05 * wanted / ess - 1, 0.5)
+            sample += self.draw(proposal, min(most - len(sample), math.ceil(growth * len(sample))))
         return sample, False
 
 
@@ -158,9 +170,8 @@ def sample_posterior(
 ) -> Sample:
     sampler, found = _Sampler(objective, random), locate(objective, random, thorough=True)
     sampler.choose_particles(found.points)
-    distinct, counts = np.unique(found.points, axis=1, return_counts=True)
-    first = fit_mixture(distinct, np.log(counts))
-    proposal, efficiency = sampler.learn(first.with_heavy_tails(2 * _HEAVY_SHARE))
+    first = cover_modes(objective, found, random)
+    proposal, efficiency = sampler.learn(first.blend(first.widened(), _TAIL_SHARE))
     for attempt in range(1, _ATTEMPTS + 1):
         objective.skipped.clear()
         sample, retry = sampler.collect(proposal, efficiency, wanted_ess)

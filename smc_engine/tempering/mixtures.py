@@ -91,11 +91,14 @@ class Mixture:
             points[:, own] = part.centre + spread * part.colour(points[:, own])
         return points
 
-    def with_heavy_tails(self, share: float) -> "Mixture":
-        """Give `share` to wide copies, which bound importance weights (Hesterberg 1995)."""
-        wide = [replace(part, factor=1.5 * part.factor, df=2.0) for part in self.components]
-        shares = np.concatenate([(1 - share) * self.shares, share * self.shares])
-        return Mixture(shares, (*self.components, *wide))
+    def widened(self) -> "Mixture":
+        """With tails so heavy that a share of it bounds importance weights (Hesterberg 1995)."""
+        wide = [replace(part, factor=1.3 * part.factor, df=2.0) for part in self.components]
+        return Mixture(self.shares, tuple(wide))
+
+    def blend(self, other: "Mixture", share: float) -> "Mixture":
+        shares = np.concatenate([(1 - share) * self.shares, share * other.shares])
+        return Mixture(shares, self.components + other.components)
 
 
 def _degrees_of_freedom(dimension: int) -> float:
