@@ -132,7 +132,7 @@ def describe_sample(
         row, own = row[weights > 0], weights[weights > 0]
         quantiles = dict(zip(levels, _quantiles(row, own, levels).tolist(), strict=True))
         mean, se, sd, ess = map(float, summary)
-        parameters[name] = Marginal(mean, se, sd, ess, quantiles)
+        parameters[name] = Marginal(mean, se, sd, min(ess, len(sample)), quantiles)
         problems += _marginal_problems(name, parameters[name], row, own)
     key = int(draw_keys(random, 1)[0])
     chosen = random.permutation(draw_ancestors(sample.log_weights, max(draws, 1), key))[:draws]

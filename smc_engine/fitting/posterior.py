@@ -23,7 +23,7 @@ from smc_engine.tempering.mixtures import (
 from smc_engine.tempering.sampler import next_rise
 
 # The variance of the log-likelihood that gives the most effective draws for the work.
-_BEST_VARIANCE = {"exact": 0.0, "sqmc": 0.4, "bootstrap": 0.6}
+_BEST_VARIANCE = {"exact": 0.0, "sqmc": 0.28, "bootstrap": 0.6}
 _TAIL_SHARE = 0.35  # of the proposal, for where the posterior thins out
 _PARAMETER_SHARE = 0.75  # of the wanted effective sample size, that each parameter must have
 _MAX_LEARNING_ROUNDS = 12
@@ -91,7 +91,7 @@ class _Sampler:
     def choose_particles(self, points: Array) -> None:
         likelihood = self.objective.likelihood
         for _ in range(0 if likelihood.exact else 3):
-            chosen = points[:, self.random.integers(points.shape[1], size=40)]
+            chosen = points[:, self.random.integers(points.shape[1], size=60)]
             before = likelihood.particles
             likelihood.aim(
                 self.objective.variance(chosen, self.random), _BEST_VARIANCE[likelihood.method]
