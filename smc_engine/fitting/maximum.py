@@ -18,6 +18,7 @@ _CENTRE_RUNS = 10
 _MAX_CUBIC_DIMENSION = 5
 _ROUGH_VARIANCE, _FINE_VARIANCE, _FINEST_VARIANCE = 0.36, 0.12, 0.015
 _CHEAP_RUN_SECONDS = 0.015  # up to which the finest variance is worth having
+_CLOSING_RUN_SECONDS = 0.4  # of the few runs that give the height of the peak
 _LONGEST_ANGLE = 0.2  # of an axis along a coordinate that is folded at both ends
 
 
@@ -194,6 +195,7 @@ def climb(objective: Objective, start: Array, random: np.random.Generator) -> Pe
         # Along a flat direction the design would grow for ever.
         scaled = abs(np.log(growth)).max() < 0.6 or level_rounds > (4 if exact else 2 - final)
         if (level and scaled and (final or exact)) or final_rounds == 5:
+            likelihood.aim(walker.variance, _FINEST_VARIANCE, 8, _CLOSING_RUN_SECONDS)
             return _peak(walker.point, surface, level)
         if level and scaled:
             final, level_rounds = True, 0
