@@ -24,7 +24,8 @@ from smc_engine.statespace.run import FilterRun
 from smc_engine.tempering.meter import Meter
 
 _MAX_PARTICLES = 200_000
-_LONGEST_RUN_SECONDS = 0.15  # a fit takes thousands of runs
+# A fit takes thousands of runs. One may take this long, or this many times the shortest.
+_LONGEST_RUN_SECONDS, _LONGEST_RUN_RATIO = 0.03, 12
 _MAX_LANES = 2**15
 
 
@@ -45,7 +46,8 @@ class Likelihood:
         self.particles = self.runs = 0
         if not self.exact:
             self.use(32 if self.method == "sqmc" else 64)
-            self._fewest = self.particles
+        self._fewest = self.particles
+        self.longest_run = max(_LONGEST_RUN_SECONDS, _LONGEST_RUN_RATIO * self.cost(1).seconds)
 
     def use(self, particles: int) -> None:
         design = design_filter(self.data, particles, self.method)
@@ -118,13 +120,16 @@ class Likelihood:
         variance: float,
         wanted: float,
         max_growth: float = 8,
-        max_seconds: float = _LONGEST_RUN_SECONDS,
+        patience: float = 1,
     ) -> float:
-        """Choose the particles that bring `variance` to `wanted`. Returns the variance expected."""
+        """Choose the particles that bring `variance` to `wanted`. Returns the variance expected.
+
+        A run will take at most `patience` times `longest_run`.
+        """
         if self.exact:
             return 0.0
         power, before = 1.4 if self.method == "sqmc" else 1.0, self.particles
-        affordable = max_seconds / self.cost(1).seconds * (before + 64) - 64
+        affordable = patience * self.longest_run / self.cost(1).seconds * (before + 64) - 64
         growth = min(max_growth, (variance / wanted) ** (1 / power))
         particles = max(self._fewest, min(growth * before, affordable, _MAX_PARTICLES))
         if (rounded := 16 * round(particles / 16)) != before:

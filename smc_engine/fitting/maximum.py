@@ -18,7 +18,6 @@ _CENTRE_RUNS = 10
 _MAX_CUBIC_DIMENSION = 5
 _ROUGH_VARIANCE, _FINE_VARIANCE, _FINEST_VARIANCE = 0.36, 0.12, 0.015
 _CHEAP_RUN_SECONDS = 0.015  # up to which the finest variance is worth having
-_CLOSING_RUN_SECONDS = 0.4  # of the few runs that give the height of the peak
 _LONGEST_ANGLE = 0.2  # of an axis along a coordinate that is folded at both ends
 
 
@@ -160,11 +159,11 @@ class _Climb:
 
     def choose_particles(self, fine: bool) -> None:
         likelihood = self.objective.likelihood
-        self.variance = likelihood.aim(
-            self.variance, _FINE_VARIANCE if fine else _ROUGH_VARIANCE, 4
-        )
+        wanted = _FINE_VARIANCE if fine else _ROUGH_VARIANCE
+        self.variance = likelihood.aim(self.variance, wanted, 4, patience=4 if fine else 1)
         if fine and likelihood.cost(1).seconds < _CHEAP_RUN_SECONDS:
-            self.variance = likelihood.aim(self.variance, _FINEST_VARIANCE, 8, _CHEAP_RUN_SECONDS)
+            patience = _CHEAP_RUN_SECONDS / likelihood.longest_run
+            self.variance = likelihood.aim(self.variance, _FINEST_VARIANCE, 8, patience)
 
 
 def climb(objective: Objective, start: Array, random: np.random.Generator) -> Peak:
@@ -180,6 +179,8 @@ def climb(objective: Objective, start: Array, random: np.random.Generator) -> Pe
         if surface and not final_rounds:
             walker.choose_particles(final)
         axes = walker.confine(axes * math.sqrt(walker.depth / depth))
+        if (abs(axes).max(axis=1) < 1e-14 * abs(walker.point)).any():  # a cliff or a spike
+            return _peak(walker.point, None, False)
         if final:
             meter.expect(likelihood.cost(survey_points(size, True) + 30).seconds, share=0.8)
         if not (surface := walker.survey(axes, final)):
@@ -195,7 +196,8 @@ def climb(objective: Objective, start: Array, random: np.random.Generator) -> Pe
         # Along a flat direction the design would grow for ever.
         scaled = abs(np.log(growth)).max() < 0.6 or level_rounds > (4 if exact else 2 - final)
         if (level and scaled and (final or exact)) or final_rounds == 5:
-            likelihood.aim(walker.variance, _FINEST_VARIANCE, 8, _CLOSING_RUN_SECONDS)
+            # Only a few more runs follow, for the peak's height.
+            likelihood.aim(walker.variance, _FINEST_VARIANCE, 8, patience=8)
             return _peak(walker.point, surface, level)
         if level and scaled:
             final, level_rounds = True, 0

@@ -133,6 +133,8 @@ class _Sampler:
             sample = self.draw(proposal, count)
             proposal, ess = self.refit(sample)
             before, efficiency = efficiency, sample.ess / count
+            if self.objective.exhausted(0.7):
+                break
             if efficiency > 0.3 or (ess > 50 * (self.dimension + 1) and efficiency < 1.5 * before):
                 break
         return proposal, max(efficiency, 0.01)
@@ -175,7 +177,7 @@ def sample_posterior(
     for attempt in range(1, _ATTEMPTS + 1):
         objective.skipped.clear()
         sample, retry = sampler.collect(proposal, efficiency, wanted_ess)
-        if not retry or attempt == _ATTEMPTS:
+        if not retry or attempt == _ATTEMPTS or objective.exhausted():
             break
         proposal, _ = sampler.refit(sample)
         if sample.ess:

@@ -16,6 +16,7 @@ from smc_engine.tempering.sampler import Bridge, Effort, Pilot
 
 # The prior has no mass to speak of where its log-density is this far below a typical draw's.
 _NEGLIGIBLE = 18.0
+_WORK_IN_LONGEST_RUNS = 4000
 _NOISE_PROBES = 12
 _TEMPERED_VARIANCE = 2.5  # of the log-likelihood, times the temperature; more, and moves stick
 
@@ -44,6 +45,10 @@ class Objective:
         if (invalid := np.isnan(logs)).any():
             self.skipped.append(points[:, invalid])
         return log_prior, np.where(invalid, -np.inf, logs)
+
+    def exhausted(self, share: float = 1) -> bool:
+        """Whether `share` of the work that any fit deserves is done."""
+        return self.meter.spent > share * _WORK_IN_LONGEST_RUNS * self.likelihood.longest_run
 
     def variance(self, points: Array, random: np.random.Generator) -> float:
         return self.likelihood.variance(self._parameters(points)[0], random, self.meter)
@@ -96,7 +101,7 @@ def locate(
     if not pilot.alive:
         raise no_likelihood(objective, random)
     observations = likelihood.data.present.sum()
-    while pilot.temperature < temperature:
+    while pilot.temperature < temperature and not objective.exhausted(0.4):
         pilot.advance()
         # Until the data weigh more than a few observations, the noise is that of absurd values.
         if not likelihood.exact and pilot.temperature * observations > 3 and pilot.temperature < 1:
@@ -105,13 +110,13 @@ def locate(
 
 
 def _quieten(objective: Objective, pilot: Pilot, random: np.random.Generator) -> None:
-    """Give the filter more particles if its noise would hold back the next stage."""
+    """Give the filter the particles that keep its noise from holding back the next stage."""
     now, likelihood = pilot.population, objective.likelihood
     better = np.argsort(now.log_likelihood, kind="stable")[len(now.log_likelihood) // 2 :]
     variance = objective.variance(now.points[:, random.choice(better, _NOISE_PROBES)], random)
     wanted, before = _TEMPERED_VARIANCE / pilot.temperature, likelihood.particles
-    if variance > 1.5 * wanted:
-        likelihood.aim(variance, wanted, max_growth=2)
+    if not wanted / 10 < variance < 1.5 * wanted:
+        likelihood.aim(variance, wanted, max_growth=2, patience=0.2)
     if likelihood.particles != before:
         fresh = objective.score(now.points, random)[1]
         now.log_likelihood = np.where(fresh > -np.inf, fresh, now.log_likelihood)
