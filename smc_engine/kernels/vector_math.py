@@ -225,7 +225,8 @@ def lgamma(x: Pack) -> Pack:
     result = lgamma_positive(select(negative, 1.0 - x, x))
     if any_of(negative):
         sine, _ = sin_cos(math.pi * (x - floor(x + 0.5)))
-        result = select(negative, log(math.pi / absolute(sine)) - result, result)
+        reflected = select(sine == 0.0, math.inf, log(math.pi / absolute(sine)) - result)
+        result = select(negative, reflected, result)
     return select(absolute(x) == math.inf, math.inf, result)
 
 

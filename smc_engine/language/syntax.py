@@ -18,11 +18,11 @@ class TextLimits:
     """How large a model or an expression may be."""
 
     characters: int = 100_000
-    nesting: int = 50
+    nesting: int = 32
 
 
 DEFAULT_LIMITS = TextLimits()
-MAX_NESTING = 60  # deeper would reach Python's recursion limit
+MAX_NESTING = 40  # deeper would reach Python's recursion limit
 
 
 @dataclass(frozen=True)
