@@ -17,9 +17,9 @@ from smc_engine.kernels.structs import aligned
 from smc_engine.results import Summary
 
 SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
-# Changing any of these changes which random numbers each particle gets.
-_BATCHES = 32
+# The layout decides which random numbers each particle gets, so it never depends on the threads.
 _LONGEST_BLOCK = 704
+_NO_QUANTILES = Quantiles()
 
 
 def _divide_up(count: int, size: int) -> int:
@@ -28,7 +28,7 @@ def _divide_up(count: int, size: int) -> int:
 
 @functools.lru_cache(maxsize=32)
 def lay_out(
-    count: int, islands: int = 1, batches: int = _BATCHES, shortest_block: int = WIDTH
+    count: int, islands: int = 1, batches: int = 1, shortest_block: int = WIDTH
 ) -> Layout:
     """`count` particles in about `batches` batches, or in `islands` that are a batch each."""
     counts = count // islands + (np.arange(islands) < count % islands)
@@ -110,9 +110,7 @@ def new_report(
 ) -> Report:
     """Room for `steps` summaries of each of a cloud's `rows`."""
     variables, capacity = len(rows), layout.capacity
-    report = Report(variables=variables, steps=steps, quantiles=Quantiles())
-    if not variables:
-        return report
+    report = Report(variables=variables, steps=steps, quantiles=_NO_QUANTILES)
     report.rows = np.array(rows, np.int64)
     report.means, report.errors, report.sds = np.empty((3, variables, steps))
     report.quantile_results = np.empty((variables, len(levels), steps))

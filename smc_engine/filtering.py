@@ -19,6 +19,7 @@ from smc_engine.statespace.checkpoint import Checkpoint, decode
 from smc_engine.statespace.forecast import design_forecast, forecast
 from smc_engine.statespace.inputs import Column, Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.spares import borrowed_run
 
 METHODS = ("bootstrap", "sqmc")
 DEFAULT_PARTICLES = 10_000
@@ -98,8 +99,11 @@ class _Job:
         return replace(self, design=replace(self.design, count=count), ahead=ahead)
 
     def run(self, control: Control) -> FilterResult:
+        with borrowed_run(self.design, self.theta, key_for(self.seed)) as run:
+            return self._filter(run, control)
+
+    def _filter(self, run: FilterRun, control: Control) -> FilterResult:
         design, data, earlier = self.design, self.design.data, self.earlier
-        run = FilterRun(design, self.theta, key_for(self.seed))
         if earlier:
             resuming.restore(run, earlier)
         else:

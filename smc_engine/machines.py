@@ -40,7 +40,7 @@ def bind(
     first_parameter = len(program.literals)
     first_shared = first_parameter + program.parameter_count
     uniforms = aligned((first_shared + len(program.shared_rows), WIDTH))
-    uniforms.T[:, : first_parameter + len(parameters)] = [*program.literals, *parameters]
+    uniforms.T[:, :first_parameter] = program.literals
     table = np.zeros((program.rows[Area.TABLE], TABLE_STEPS))
     fixed = np.zeros((program.rows[Area.FIXED], lanes))
     for row, values in program.constants:
@@ -64,19 +64,28 @@ def bind(
                 failed_values=space[1],
             )
         )
-    return Machine(
+    machine = Machine(
         step_code=program.code[Level.UNIFORM],
         fixed_code=program.code[Level.FIXED],
         body=program.code[Level.VARYING],
         frames=frames,
         uniforms=uniforms,
         first_parameter=first_parameter,
-        series=series,
         table=table,
         shared_rows=program.shared_rows,
         shared_count=len(program.shared_rows),
         first_shared=first_shared,
     )
+    feed(machine, parameters, series)
+    return machine
+
+
+def feed(machine: Machine, parameters: Sequence[float], series: Array) -> None:
+    """Give a machine other parameters and another series."""
+    first = machine.first_parameter
+    machine.uniforms.T[:, first : first + len(parameters)] = parameters
+    machine.series, machine.table_end = series, 0
+    machine.frames[0].areas[Area.SERIES].stride = series.shape[1]
 
 
 def first_fault(faults: Sequence[Fault]) -> Fault | None:

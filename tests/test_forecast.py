@@ -158,7 +158,7 @@ def test_a_forged_checkpoint_never_reaches_a_kernel_unchecked(checkpoint):
                 accepted.add(field)
             except SmcError:
                 pass
-    assert accepted == {"last_label", "log_likelihood", "closed_squares", "problems"}
+    assert accepted == {"last_label", "log_likelihood", "closed_squares"}
 
 
 def test_an_earlier_failure_still_spoils_the_resumed_likelihood():

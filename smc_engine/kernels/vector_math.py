@@ -224,8 +224,9 @@ def lgamma(x: Pack) -> Pack:
     negative = x < 0.0
     result = lgamma_positive(select(negative, 1.0 - x, x))
     if any_of(negative):
-        sine, _ = sin_cos(math.pi * (x - floor(x + 0.5)))
-        reflected = select(sine == 0.0, math.inf, log(math.pi / absolute(sine)) - result)
+        fraction = -x - floor(-x)
+        sine, _ = sin_cos(math.pi * select(fraction < 0.5, fraction, 1.0 - fraction))
+        reflected = select(sine == 0.0, math.inf, log(math.pi / sine) - result)
         result = select(negative, reflected, result)
     return select(absolute(x) == math.inf, math.inf, result)
 

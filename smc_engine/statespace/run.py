@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,16 +14,18 @@ from smc_engine.kernels import runs, selection, sweeps
 from smc_engine.kernels.cloud import Cloud, Layout
 from smc_engine.kernels.lineages import Lineages
 from smc_engine.kernels.machine import Fault
+from smc_engine.kernels.reports import Report
 from smc_engine.kernels.structs import aligned
 from smc_engine.language.assembler import Program
 from smc_engine.language.lowering import Shape, start_program, step_program
 from smc_engine.language.model import Model
-from smc_engine.machines import bind, explain, first_fault, scratch_bytes
+from smc_engine.machines import bind, explain, feed, first_fault, scratch_bytes
 from smc_engine.results import Array, Summary
 from smc_engine.statespace.inputs import Data
 
 # Each sweep's random stream.
 _START, _UPDATE, _PREDICTION = range(3)
+_BATCHES = 32
 # Handing a part of each step to another core takes a few microseconds.
 _SHORTEST_SHARE_SECONDS = 8e-6
 
@@ -50,13 +52,20 @@ class Design:
 
     @property
     def layout(self) -> Layout:
-        if self.tracking or self.shape.reported:
-            return clouds.lay_out(self.count, self.islands)
-        return clouds.lay_out(self.count, self.islands, batches=1)
+        wanted = (self.tracking or self.shape.reported) and not self.last_only
+        # Each batch costs a little at every step. With few particles, more would not steady the se.
+        batches = min(_BATCHES, max(8, self.count // 31)) if wanted else 1
+        return clouds.lay_out(self.count, self.islands, batches)
 
     @functools.cached_property
     def rows(self) -> list[str]:
         return self.shape.rows(self.model)
+
+    @property
+    def workspace(self) -> Hashable:
+        """Equal for designs whose runs can use the same memory, unless they keep a history."""
+        shape = self.model, self.shape, self.predict, self.tracking
+        return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
     @property
     def prediction(self) -> Shape:
@@ -72,7 +81,7 @@ class Design:
             nanoseconds += 1.0 + 0.4 * len(self.rows)
         return 1e-9 * nanoseconds * (self.count + 64)
 
-    @property
+    @functools.cached_property
     def cost(self) -> Cost:
         steps, members, program = (
             self.data.steps,
@@ -98,72 +107,77 @@ class FilterRun:
     def __init__(
         self, design: Design, theta: Mapping[str, float], key: int, members: int = 0
     ) -> None:
-        self.design, self.theta, layout = design, theta, design.layout
-        model, shape, steps = design.model, design.shape, design.data.steps
+        self.design, layout, model, shape = design, design.layout, design.model, design.shape
         items = layout.islands if shape.lattice else layout.blocks
         worthwhile = max(1, int(design.step_seconds / _SHORTEST_SHARE_SECONDS))
         self._members = min(members or cores.get_threads(), items, worthwhile)
-        self._programs: list[tuple[Program, sweeps.Sweep]] = []
+        self._sweeps: list[tuple[Program, sweeps.Sweep, list[int]]] = []
         rows = len(design.rows)
         self.state = state = runs.Run(
             layout=layout,
             selection=clouds.new_selection(layout, design.resampling, self._members),
             current=clouds.new_cloud(layout, rows),
             spare=clouds.new_cloud(layout, rows),
-            key=key,
-            ess_threshold=design.ess_threshold,
-            steps_before=design.data.steps_before,
-            reporting_from=steps - 1 if design.last_only else 0,
             choose_offspring=selection.choose_offspring.address,
             sweep_once=runs.sweep_once.address,
         )
         self._clouds = {cloud.address: cloud for cloud in (state.current, state.spare)}
-        state.start = self._sweep(
-            start_program(model, shape.lattice, shape.per_lane), replace(shape, reported=()), _START
-        )
+        first = start_program(model, shape.lattice, shape.per_lane)
+        state.start = self._sweep(first, replace(shape, reported=()), _START)
         state.update = self._sweep(step_program(model, shape), shape, _UPDATE)
         if design.predict:
             predicted = design.prediction
             state.prediction = self._sweep(step_program(model, predicted), predicted, _PREDICTION)
             state.prediction.target = clouds.new_cloud(layout, max(rows, len(shape.observed)))
             state.predicting = True
-        if design.tracking:
-            shares, gains = np.zeros((2, layout.batches))
-            ends = np.zeros(layout.batches, np.int64)
-            state.tracking, state.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
-            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty((3, steps))
         if design.history:
-            state.history = aligned((steps + 1, rows, layout.capacity))
-            state.ancestry = aligned((steps, layout.capacity), np.int32)
+            state.history = aligned((design.data.steps + 1, rows, layout.capacity))
+            state.ancestry = aligned((design.data.steps, layout.capacity), np.int32)
             state.update.recording = True
+        self.load(design, theta, key)
 
     def _sweep(self, program: Program, shape: Shape, stream: int) -> sweeps.Sweep:
-        design, layout, members = self.design, self.state.layout, self._members
-        rows = shape.rows(design.model)
-        names = () if shape.per_lane else design.model.needed_parameters
-        parameters = [self.theta[name] for name in names]
-        reported = [rows.index(name) for name in shape.reported]
-        steps = 1 if design.last_only else design.data.steps
+        model, layout, members = self.design.model, self.state.layout, self._members
+        rows = shape.rows(model)
         sweep = sweeps.Sweep(
-            machine=bind(program, layout.lanes, members, parameters, design.data.table),
+            machine=bind(program, layout.lanes, members),
             layout=layout,
             selection=self.state.selection,
-            report=clouds.new_report(layout, reported, steps, design.levels, members),
+            report=Report(),
             faults=[Fault() for _ in range(members)],
             members=members,
-            carried_rows=len(shape.carried_rows(design.model)),
+            carried_rows=len(shape.carried_rows(model)),
             rows=len(rows),
             stream=stream,
             function=sweeps.move_block.address,
             items=layout.blocks,
         )
-        if shape.carry and (key := sort_key(design.model, shape.lattice)):
+        if shape.carry and (key := sort_key(model, shape.lattice)):
             span = layout.island_blocks * layout.lanes
             sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
             sweep.sort_row = rows.index(key)
             sweep.sort_scratch = [_sort_scratch(len(rows), span) for _ in range(members)]
-        self._programs.append((program, sweep))
+        self._sweeps.append((program, sweep, [rows.index(name) for name in shape.reported]))
         return sweep
+
+    def load(self, design: Design, theta: Mapping[str, float], key: int) -> None:
+        """Set the series, parameters and outputs. `design` needs the same `workspace` as the first."""
+        self.design, self.theta = design, theta
+        state, layout, data = self.state, self.state.layout, design.data
+        state.key, state.ess_threshold, state.index = key, design.ess_threshold, 0
+        state.steps_before = data.steps_before
+        state.reporting_from = data.steps - 1 if design.last_only else 0
+        names = () if design.shape.per_lane else design.model.needed_parameters
+        for _, sweep, reported in self._sweeps:
+            feed(sweep.machine, [theta[name] for name in names], data.table)
+            if reported:
+                steps = data.steps - state.reporting_from
+                sweep.report = clouds.new_report(layout, reported, steps, design.levels, self._members)
+        if design.tracking:
+            shares, gains = np.zeros((2, layout.batches))
+            ends = np.zeros(layout.batches, np.int64)
+            state.tracking, state.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
+            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty((3, data.steps))
 
     @property
     def cloud(self) -> Cloud:
@@ -187,9 +201,8 @@ class FilterRun:
     def particles(self) -> tuple[Array, Array]:
         """The carried rows and the log-weights, as `restore` takes them."""
         live = clouds.live_lanes(self.state.layout)
-        return self.cloud.values[: self.state.update.carried_rows, live], self.cloud.log_weights[
-            live
-        ]
+        values = self.cloud.values[: self.state.update.carried_rows, live]
+        return values, self.cloud.log_weights[live]
 
     def advance(self, control: Control) -> None:
         """Go on to the end of the series, or to a step that fails."""
@@ -204,7 +217,7 @@ class FilterRun:
     def raise_fault(self, lanes: Array | None = None) -> None:
         """Raise the error of a failed check, if any. `lanes` holds each lane's parameters."""
         data, entry = self.design.data, self.state.index
-        for program, sweep in self._programs:
+        for program, sweep, _ in self._sweeps:
             if fault := first_fault(sweep.faults):
                 theta = self.theta
                 if lanes is not None:
