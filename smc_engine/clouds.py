@@ -27,9 +27,7 @@ def _divide_up(count: int, size: int) -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def lay_out(
-    count: int, islands: int = 1, batches: int = 1, shortest_block: int = WIDTH
-) -> Layout:
+def lay_out(count: int, islands: int = 1, batches: int = 1, shortest_block: int = WIDTH) -> Layout:
     """`count` particles in about `batches` batches, or in `islands` that are a batch each."""
     counts = count // islands + (np.arange(islands) < count % islands)
     largest, smallest = int(counts[0]), int(counts[-1])

@@ -308,11 +308,15 @@ def test_results_depend_on_neither_threads_nor_load(threads, options):
 
 def test_a_run_that_reuses_memory_leaves_no_trace():
     def run(series, beta, **options):
-        return particle_filter(theta=VOLATILITY | {"beta": beta}, series=series, N=1501, seed=1, **options)
+        return particle_filter(
+            theta=VOLATILITY | {"beta": beta}, series=series, N=1501, seed=1, **options
+        )
 
     first = run(RETURNS[:20], 0.7)
     means = first.filtered["x"].mean.copy()
     run(RETURNS[20:150], 2, quantiles=[0.5], ess_threshold=1)
     again = run(RETURNS[:20], 0.7)
     assert again.log_likelihood == first.log_likelihood
-    np.testing.assert_array_equal([first.filtered["x"].mean, again.filtered["x"].mean], [means, means])
+    np.testing.assert_array_equal(
+        [first.filtered["x"].mean, again.filtered["x"].mean], [means, means]
+    )

@@ -137,7 +137,9 @@ class _Climb:
         self.objective.meter.spend(1e-3 + 3e-10 * terms.size * len(terms), 3 * terms.nbytes)
         with np.errstate(over="ignore", invalid="ignore"):
             fitted = np.linalg.lstsq(terms.T, heights)[0]
-            misfit = math.sqrt(np.sum((heights - fitted @ terms) ** 2) / (len(heights) - len(terms)))
+            misfit = math.sqrt(
+                np.sum((heights - fitted @ terms) ** 2) / (len(heights) - len(terms))
+            )
             allowed = 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth
         if not misfit <= allowed < math.inf:
             return None
@@ -168,7 +170,11 @@ class _Climb:
 
 def climb(objective: Objective, start: Array, random: np.random.Generator) -> Peak:
     """`start` is a point of a folded space, with a likelihood above zero."""
-    walker, meter, likelihood = _Climb(objective, start, random), objective.meter, objective.likelihood
+    walker, meter, likelihood = (
+        _Climb(objective, start, random),
+        objective.meter,
+        objective.likelihood,
+    )
     exact, size = walker.exact, len(start)
     meter.expect(likelihood.cost(12 * survey_points(size, False)).seconds + 0.02, share=0.3)
     walker.measure_centre()

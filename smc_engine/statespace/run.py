@@ -172,12 +172,16 @@ class FilterRun:
             feed(sweep.machine, [theta[name] for name in names], data.table)
             if reported:
                 steps = data.steps - state.reporting_from
-                sweep.report = clouds.new_report(layout, reported, steps, design.levels, self._members)
+                sweep.report = clouds.new_report(
+                    layout, reported, steps, design.levels, self._members
+                )
         if design.tracking:
             shares, gains = np.zeros((2, layout.batches))
             ends = np.zeros(layout.batches, np.int64)
             state.tracking, state.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
-            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty((3, data.steps))
+            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty(
+                (3, data.steps)
+            )
 
     @property
     def cloud(self) -> Cloud:
