@@ -12,7 +12,7 @@ from smc_engine.kernels.machine import Area, Fault, Machine, note_fault, run_blo
 from smc_engine.kernels.packs import WIDTH, any_of, counting_from, load, select, store
 from smc_engine.kernels.streams import derive
 from smc_engine.kernels.structs import Floats, Key, Struct
-from smc_engine.kernels.weighted_sums import Contents, add_samples, clear, find_peak, merge
+from smc_engine.kernels.weighted_sums import HITS, Contents, add_samples, clear, merge, survey
 
 
 class Sampling(Struct):
@@ -58,7 +58,9 @@ def _collect_tail(heap: Floats, size: int, log_weights: Floats, count: int) -> N
 def _take(job: Sampling, member: int, record: Floats, rows: Floats, lanes: int, live: int) -> None:
     last = (live - 1) & -WIDTH
     store(rows, last, select(counting_from(last) < live, load(rows, last), -math.inf))
-    log_peak, heap = find_peak(rows, last + WIDTH), job.tails + member * job.tail_size
+    log_peak, hits = survey(rows, last + WIDTH)
+    record[HITS] += hits
+    heap = job.tails + member * job.tail_size
     if job.tail_size and log_peak > heap[0]:
         _collect_tail(heap, job.tail_size, rows, last + WIDTH)
     if -math.inf < log_peak < math.inf:

@@ -84,7 +84,7 @@ def exp_of_reduced(reduced: tuple[Pack, Pack]) -> Pack:
 
 @inline
 def exp_of_weight(x: Pack) -> Pack:
-    """For x from -40 to 0, to a relative 2e-14, which is finer than weights are kept."""
+    """For x from -700 to 0, to a relative 1e-13 (2e-14 from -40), which is enough for weights."""
     rounded = multiply_add(x, 1 / math.log(2), ROUNDER)
     rest = multiply_add(rounded - ROUNDER, -math.log(2), x)
     return from_bits(bits_of(polynomial(rest, _EXP_SHORT)) + (bits_of(rounded) << 52))

@@ -10,9 +10,10 @@ import math
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import (
     WIDTH,
+    Pack,
     absolute,
-    any_of,
     at_least,
+    counting_from,
     largest,
     load,
     multiply_add,
@@ -22,7 +23,7 @@ from smc_engine.kernels.packs import (
     total,
 )
 from smc_engine.kernels.structs import Floats, Struct
-from smc_engine.kernels.vector_math import exp_of_reduced, reduce_for_exp
+from smc_engine.kernels.vector_math import exp_of_weight
 
 # The header: the largest log-weight, the number of non-zero weights, Σw and Σw².
 LOG_PEAK, HITS, W, WW, HEADER = range(5)
@@ -31,7 +32,7 @@ CENTRE, WD, WDD, WWD, WWDD, LARGEST_TERM, MOMENTS = range(7)
 
 _LOG_SMALLEST = -700.0
 # Samples this much lighter than the heaviest leave a coordinate's sums as they are.
-_LOG_NEGLIGIBLE = -60.0
+_LOG_NEGLIGIBLE = -45.0
 
 
 class Contents(Struct):
@@ -41,7 +42,7 @@ class Contents(Struct):
     quantities: int
     cells: int
     size: int
-    judged: int  # whether LARGEST_TERM is wanted
+    means_only: int  # of a quantity, keep only the centre and Σwd
 
 
 @inline
@@ -55,7 +56,7 @@ def _rebase(
     record: Floats, contents: Contents, log_peak: float, centres: Floats, stride: int
 ) -> None:
     """Refer the sums to a sample with this log-weight, whose quantities lie `stride` apart."""
-    scale = math.exp(record[LOG_PEAK] - log_peak) if record[HITS] else 0.0
+    scale = math.exp(record[LOG_PEAK] - log_peak) if record[W] else 0.0
     w, ww = record[W] * scale, record[WW] * scale * scale
     record[LOG_PEAK], record[W], record[WW] = log_peak, w, ww
     for quantity in range(contents.quantities):
@@ -91,38 +92,50 @@ def merge(record: Floats, part: Floats, contents: Contents) -> None:
 
 
 @inline
-def find_peak(values: Floats, count: int) -> float:
-    ahead, behind = splat(-math.inf), splat(-math.inf)  # they take turns, to hide the latency
+def survey(log_weights: Floats, count: int) -> tuple[float, float]:
+    """The largest log-weight, and how many are above -inf."""
+    peaks, hits = splat(-math.inf), splat(0.0)
     for i in range(0, count, WIDTH):
-        ahead, behind = at_least(load(values, i), behind), ahead
-    return largest(at_least(ahead, behind))
+        pack = load(log_weights, i)
+        peaks, hits = at_least(pack, peaks), hits + select(pack > -math.inf, 1.0, 0.0)
+    return largest(peaks), total(hits)
 
 
 @inline
-def _position(values: Floats, value: float) -> int:
-    i = 0
-    while not any_of(load(values, i) == value):
-        i += WIDTH
-    offset = 0
-    for lane in range(WIDTH):
-        offset = lane if values[i + lane] == value else offset
-    return i + offset
+def _position(values: Floats, count: int, value: float) -> int:
+    """Without a branch, which a small run could not afford to mispredict."""
+    places, found = counting_from(0), splat(0.0)
+    for i in range(0, count, WIDTH):
+        found, places = select(load(values, i) == value, places, found), places + WIDTH
+    return int(largest(found))
 
 
 @inline
 def _weigh(record: Floats, weights: Floats, count: int) -> None:
-    """Turn log-weights into weights, in place."""
-    log_peak, hits, w, ww = record[LOG_PEAK], splat(0.0), splat(0.0), splat(0.0)
+    """Turn log-weights into weights, in place. Two short loops overlap better than a long one."""
+    log_peak, w, ww = record[LOG_PEAK], splat(0.0), splat(0.0)
     for i in range(0, count, WIDTH):
         relative = load(weights, i) - log_peak
-        hits += select(relative > -math.inf, 1.0, 0.0)
-        weight = exp_of_reduced(reduce_for_exp(at_least(relative, _LOG_SMALLEST)))
-        weight = select(relative > _LOG_SMALLEST, weight, 0.0)
-        store(weights, i, weight)
+        store(weights, i, select(relative > _LOG_SMALLEST, exp_of_weight(relative), 0.0))
+    for i in range(0, count, WIDTH):
+        weight = load(weights, i)
         w, ww = w + weight, multiply_add(weight, weight, ww)
-    record[HITS] += total(hits)
     record[W] += total(w)
     record[WW] += total(ww)
+
+
+@inline
+def _deviation(values: Pack, centre: float, weight: Pack) -> Pack:
+    return select(weight > 0.0, values - centre, 0.0)  # outside the target a value may well be NaN
+
+
+@inline
+def _add_mean(sums: Floats, weights: Floats, values: Floats, count: int) -> None:
+    centre, wd = sums[CENTRE], splat(0.0)
+    for i in range(0, count, WIDTH):
+        weight = load(weights, i)
+        wd += weight * _deviation(load(values, i), centre, weight)
+    sums[WD] += total(wd)
 
 
 @inline
@@ -131,8 +144,7 @@ def _add_moments(sums: Floats, weights: Floats, values: Floats, count: int) -> N
     wd = wdd = wwd = wwdd = splat(0.0)
     for i in range(0, count, WIDTH):
         weight = load(weights, i)
-        # Outside the target a quantity may well be NaN.
-        deviation = select(weight > 0.0, load(values, i) - centre, 0.0)
+        deviation = _deviation(load(values, i), centre, weight)
         term = weight * deviation
         wd, wdd = wd + term, multiply_add(term, deviation, wdd)
         wwd, wwdd = multiply_add(term, weight, wwd), multiply_add(term, term, wwdd)
@@ -162,14 +174,16 @@ def add_samples(
     """
     values = rows + stride
     if log_peak > record[LOG_PEAK]:
-        _rebase(record, contents, log_peak, values + _position(rows, log_peak), stride)
+        _rebase(record, contents, log_peak, values + _position(rows, count, log_peak), stride)
     _weigh(record, rows, count)
     # An expectation may be that of a rare event, to which only the light samples contribute.
     negligible = log_peak - record[LOG_PEAK] < _LOG_NEGLIGIBLE
     for quantity in range(contents.coordinates if negligible else 0, contents.quantities):
         sums = record + (HEADER + quantity * MOMENTS)
-        _add_moments(sums, rows, values + quantity * stride, count)
-        if contents.judged:
+        if contents.means_only:
+            _add_mean(sums, rows, values + quantity * stride, count)
+        else:
+            _add_moments(sums, rows, values + quantity * stride, count)
             _note_largest(sums, rows, values + quantity * stride, count, record[W])
     if contents.cells:
         cells = record + (contents.size - contents.cells)

@@ -115,7 +115,9 @@ class Graph:
     ) -> None:
         """Fail with `check` where the node is outside [low, high] on a lane that has weight."""
         key = ("require", node, low, high, guard)
-        if key not in self._known and not (node.is_literal() and low <= node.value <= high):
+        outcomes = node.arguments[1:] if node.operation == "where" else (node,)
+        settled = all(part.is_literal() and low <= part.value <= high for part in outcomes)
+        if key not in self._known and not settled:
             arguments = (node, self.literal(low), self.literal(high))
             self._known[key] = self._effect("require", arguments, guard, check)
 

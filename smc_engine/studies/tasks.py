@@ -1,5 +1,6 @@
 """How each computation is run many times."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from smc_engine.studies.grid import Request
 IGNORED = ("histogram", "samples", "quantiles", "predict", "horizon", "future", "cumulative")
 IGNORED_SILENTLY = ("seed", "checkpoint")
 _OF_WEIGHTS = ("Z", "log_Z", "ess", "nonzero_fraction")
+_signature = functools.cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def _distinct(*names: str) -> tuple[str, ...]:
 
 def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
     """Call `function` with a request's fields, and refuse those that do not fit it."""
-    signature = inspect.signature(function)
+    signature = _signature(function)
     if unknown := sorted(fields.keys() - signature.parameters.keys()):
         hint = did_you_mean(unknown[0], signature.parameters)
         raise SmcError(f"A study's request cannot have '{unknown[0][:60]}'.{hint}")

@@ -23,7 +23,7 @@ from smc_engine.weighting.sums import Sums
 
 TAIL_SIZE = 1000
 # An item is what one core takes at a time. Its size follows from the request alone.
-_ITEMS, _SHORTEST_ITEM_SECONDS, _LONGEST_ITEM_SECONDS = 32, 5e-5, 2e-3
+_ITEMS, _SHORTEST_ITEM_SECONDS, _LONGEST_ITEM_SECONDS = 24, 5e-5, 2e-3
 _PART_NUMBERS = 2**20  # in the records that wait to be merged
 
 
@@ -44,7 +44,7 @@ class Design:
     count: int
     expectations: Mapping[str, Expression] = field(default_factory=dict)
     plain: bool = False
-    replicated: bool = False  # for a study: the first coordinate only, and nothing for a verdict
+    replicated: bool = False  # for a study: the first coordinate only, and no errors or verdict
     keep: bool = False  # return the samples
     cells: int = 0  # of a histogram,
     cell_of: Callable[[Graph, Node], Node] | None = None  # and the one that a point falls in
@@ -99,7 +99,7 @@ class Design:
                 quantities=self.quantities,
                 cells=self.cells,
                 size=self.record_size,
-                judged=not self.replicated,
+                means_only=self.replicated,
             ),
             key=key,
             count=self.count,

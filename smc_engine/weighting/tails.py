@@ -5,7 +5,9 @@ import math
 
 import numpy as np
 
+from smc_engine.densities import sampler
 from smc_engine.densities.expression import build
+from smc_engine.densities.families import Mixture
 from smc_engine.language.assembler import assemble
 from smc_engine.language.graph import Graph
 from smc_engine.machines import Evaluator
@@ -28,9 +30,9 @@ def pareto_k(largest: Array, hits: float) -> float:
     """
     size = min(int(min(hits / 5, 3 * math.sqrt(hits))), len(largest) - 1)
     tail = largest[-size - 1 :]
-    if size < _SHORTEST_TAIL or (np.diff(tail) > _ROUNDING * np.ptp(tail) + 1e-14).mean() < 0.8:
+    if size < _SHORTEST_TAIL or np.ptp(tail) < _ROUNDING:
         return math.nan
-    if np.ptp(tail) < _ROUNDING and tail[-1] - largest[0] < _ROUNDING:
+    if (np.diff(tail) > _ROUNDING * np.ptp(tail)).mean() < 0.8:
         return math.nan
     weights = np.exp(tail - tail[-1])
     excess = np.maximum(weights[1:] - weights[0], 1e-300)
@@ -59,6 +61,12 @@ def _cauchy_points(dimension: int) -> tuple[Array, Array]:
     return points, -log_density - math.log(count)
 
 
+def _unseen_mass(sums: Sums, log_weights: Array, masses: Array) -> Array:
+    """Of each point that outweighs every sample, the mass that the proposal does not stand for."""
+    heavier = log_weights > sums.log_peak[0] + _ROUNDING
+    return np.asarray(masses[heavier] * -np.expm1(sums.log_z[0] - log_weights[heavier]))
+
+
 def unseen_shares(design: Design, sums: Sums) -> tuple[float, Array]:
     """What the terms larger than any that was sampled add to Z (relative) and to each mean.
 
@@ -68,17 +76,25 @@ def unseen_shares(design: Design, sums: Sums) -> tuple[float, Array]:
     x = graph.input(0, dimension)
     outputs = [design.target.log_density(graph, x), design.proposal.log_density(graph, x)]
     outputs += [build(expression, graph, x) for expression in design.expectations.values()]
-    standard, log_volumes = _cauchy_points(dimension)
+    evaluate, (standard, log_volumes) = (
+        Evaluator(assemble(graph, outputs)),
+        _cauchy_points(dimension),
+    )
     means, discrete = sums.normalized_mean[0, :, None], design.proposal.discrete
     with np.errstate(all="ignore"):
         scale = np.maximum(sums.sd[0, :dimension, None], discrete)
         points = means[:dimension] + scale * standard
         points = points.round() if discrete else points
-        log_target, log_proposal, *values = Evaluator(assemble(graph, outputs))(points)
+        log_target, log_proposal, *values = evaluate(points)
         log_weights = log_target - log_proposal
         masses = np.exp(log_target - sums.log_z[0] + log_volumes + np.log(scale).sum())
+        unseen = _unseen_mass(sums, log_weights, masses).sum()
+        if isinstance(design.target, Mixture):  # its own draws find a mode however far it lies
+            count = len(masses)
+            drawn = np.subtract(*evaluate(sampler(design.target)(count))[:2])
+            found = np.sort(_unseen_mass(sums, drawn, np.full(count, 1 / count)))
+            unseen = max(unseen, found[:-2].sum())  # a point or two are chance
         deviations = np.abs(np.vstack([points, *values]) - means)
         terms = np.exp(log_weights - sums.log_z[0]) / design.count * deviations
         beyond = (terms > 1.001 * sums.largest_term[0, :, None]) & (masses > 0)
-        heavier = log_weights > sums.log_peak[0] + 1e-3
-        return float(masses[heavier].sum()), (masses * deviations).sum(axis=1, where=beyond)
+        return float(unseen), (masses * deviations).sum(axis=1, where=beyond)

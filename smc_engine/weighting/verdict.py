@@ -50,8 +50,10 @@ def _mean_problems(design: Design, sums: Sums, unseen: Array) -> Iterator[Proble
     """A mean has a tail of its own: that of the weights times the function."""
     se, dimension = sums.normalized_se[0], design.target.dimension
     names = [f"the expectation '{name}'" for name in design.expectations]
-    dominated = sums.largest_term[0] > math.sqrt(_MAX_VARIANCE_SHARE) * se
-    heavy = (se > 0) & (dominated | (unseen > se))
+    # Among many coordinates some look bad by chance, so each has to look worse.
+    tested = np.where(np.arange(len(se)) < dimension, dimension, 1)
+    share = _MAX_VARIANCE_SHARE + 0.1 * np.log10(tested)
+    heavy = (se > 0) & ((sums.largest_term[0] > np.sqrt(share) * se) | (unseen > tested * se))
     if len(coordinates := np.flatnonzero(heavy[:dimension])):
         others = f" and {len(coordinates) - 1} more" * (len(coordinates) > 1)
         yield Problem(
@@ -97,7 +99,7 @@ def problems(design: Design, sums: Sums, k: float, *, means: bool) -> Iterator[P
         yield problem
         return
     unseen_z, unseen_means = unseen_shares(design, sums)
-    if unseen_z > max(sums.log_z_se[0], 1e-12):
+    if unseen_z > max(sums.log_z_se[0], 1e-9):
         yield Problem(
             "unsampled_tail",
             f"Part of the target (about {unseen_z:.2g} times the Z that was found) lies where the "
