@@ -40,7 +40,8 @@ def _note_stop_signals() -> None:
         signal.signal(number, lambda number, _: _stop_signals.append(number))
 
 
-def _serve(settings: Settings) -> None:
+def with_key(settings: Settings) -> Settings:
+    """Beyond loopback there is always a key: if none is set, one is made and printed."""
     if settings.api_key is None and not is_loopback(settings.host):
         key = secrets.token_urlsafe(24)
         settings = settings.model_copy(update={"api_key": SecretStr(key)})
@@ -49,7 +50,11 @@ def _serve(settings: Settings) -> None:
             f"one. Until the next start, send:\n\n    Authorization: Bearer {key}\n",
             flush=True,
         )
-    app = create_app(settings)
+    return settings
+
+
+def _serve(settings: Settings) -> None:
+    app = create_app(with_key(settings))
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

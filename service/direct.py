@@ -23,7 +23,7 @@ from smc_engine import Control, Cost
 Result = TypeVar("Result")
 
 _SMALL_SECONDS = 0.25  # estimated; a request that has used twice as much is moved regardless
-_SMALL_INPUT_BYTES = 500_000
+_SMALL_INPUT_BYTES = 4_000_000
 _CHECK_SECONDS = 0.1
 
 

@@ -1,6 +1,7 @@
 """From a request with `Prefer: respond-async` to a stored job."""
 
 import hashlib
+import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -47,7 +48,7 @@ async def submit(
         submission = Submission(task.name, body, seed, None, None)
         if key is None:
             return submission
-        asked = task.name + parsed.model_dump_json(exclude_unset=True, warnings=False)
+        asked = task.name + json.dumps(json.loads(body), sort_keys=True)
         return replace(submission, key=_digest(key), fingerprint=_digest(asked))
 
     job = await jobs.submit(await visit.run(check))
