@@ -189,6 +189,7 @@ def test_without_a_hit(post, refuse):
 
 
 CAUCHY = family("cauchy", loc=0, scale=1)
+RARE_MODE = mixture(normal(), normal(900, 0.1)) | {"weights": [0.98, 0.02]}
 
 
 @pytest.mark.parametrize(
@@ -198,6 +199,8 @@ CAUCHY = family("cauchy", loc=0, scale=1)
         ({"target": INTERVAL}, "heavy_tailed_weights"),
         ({"target": {"log_density": "log(abs(x) < 1 or 20 < x < 22)"}}, "unsampled_tail"),
         ({"target": mixture(normal(), normal(900, 0.1)), "D": 4}, "unsampled_tail"),
+        ({"target": RARE_MODE, "proposal": normal(0, 3), "D": 2, "N": 30_000}, "unsampled_tail"),
+        ({"proposal": normal(1e17)}, "lost_precision"),
         ({"target": CAUCHY, "proposal": CAUCHY}, "heavy_tailed_mean"),
         ({"expectations": {"f": "exp(x^2 / 2)"}}, "heavy_tailed_expectation"),
         ({"expectations": {"f": "x + 1e12 * (x > 6)"}}, "heavy_tailed_expectation"),

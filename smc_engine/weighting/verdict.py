@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from smc_engine.densities import Family
 from smc_engine.results import Array, Problem
 from smc_engine.weighting.run import Design
 from smc_engine.weighting.sums import Sums
@@ -14,6 +15,7 @@ MIN_ESS = 100
 # The usual 0.7 is too lax for error bars: the runs just below it are those that missed the tail.
 MAX_PARETO_K = 0.5
 _MAX_VARIANCE_SHARE = 0.2  # of one sample
+_RESOLUTION = 1e-13  # some hundreds of roundings
 _WIDEN = "Use a wider or heavier-tailed proposal, such as student_t, centred on the target."
 
 
@@ -42,6 +44,20 @@ def _weight_problem(design: Design, sums: Sums, k: float) -> Problem | None:
             "heavy_tailed_weights",
             f"The weights have a heavy tail (Pareto k is {k:.2f}; below {MAX_PARETO_K} is safe), "
             f"so the errors may be far larger than shown. {_WIDEN}",
+        )
+    centre, spread = (part[0, : design.coordinates] for part in (sums.normalized_mean, sums.sd))
+    blurred = not design.proposal.discrete and (spread <= _RESOLUTION * np.abs(centre)).any()
+    if blurred or abs(sums.log_z[0]) * _RESOLUTION > 1:
+        return Problem(
+            "lost_precision",
+            "The samples or their log-weights are so large beside their spread that rounding hides "
+            "it. Shift or rescale x, and centre the proposal on the target.",
+        )
+    if isinstance(design.target, Family) and abs(sums.log_z[0]) > 5 * sums.log_z_se[0] + 1e-6:
+        return Problem(
+            "unsampled_tail",
+            f"A family has log Z = 0, but the samples give {sums.log_z[0]:.3g}, which is far "
+            f"outside their error. They have missed part of the target. {_WIDEN}",
         )
     return None
 
@@ -81,6 +97,7 @@ def _mean_problems(design: Design, sums: Sums, unseen: Array) -> Iterator[Proble
 def _undefined_means(design: Design, sums: Sums) -> Iterator[Problem]:
     dimension = design.target.dimension
     finite = np.isfinite(sums.mean[0]) & np.isfinite(sums.sd[0])
+    finite &= np.isfinite(sums.se[0]) | (sums.hits[0] == 1)
     names = [f"the expectation '{name}'" for name in design.expectations]
     found = zip(["x", *names], [finite[:dimension].all(), *finite[dimension:]], strict=True)
     for name in (name for name, is_finite in found if not is_finite):
