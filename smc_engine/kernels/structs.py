@@ -25,7 +25,7 @@ Keys = Annotated[Any, types.CPointer(types.uint64)]
 Key = Annotated[Any, types.uint64]
 
 CACHE_LINE = 64
-_NO_BYTES = ctypes.c_char * 0
+_NO_BYTES: Any = ctypes.c_char * 0
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
