@@ -43,7 +43,9 @@ def resample(weights: Array, scheme: str) -> Array:
         copies += RANDOM.multinomial(count - copies.sum(), rest / rest.sum())
         return np.repeat(np.arange(count), copies)
     offsets = RANDOM.random(count if scheme == "stratified" else 1)
-    return np.minimum(np.searchsorted(np.cumsum(weights), (np.arange(count) + offsets) / count), count - 1)
+    return np.minimum(
+        np.searchsorted(np.cumsum(weights), (np.arange(count) + offsets) / count), count - 1
+    )
 
 
 def bootstrap(
@@ -66,7 +68,9 @@ def bootstrap(
         mean = x @ weights
         summaries.append([mean, np.sqrt((x - mean[:, None]) ** 2 @ weights)])
         if levels:
-            summaries[-1].append(np.quantile(x, levels, axis=1, weights=weights, method="inverted_cdf"))
+            summaries[-1].append(
+                np.quantile(x, levels, axis=1, weights=weights, method="inverted_cdf")
+            )
         if 1 / (weights @ weights) < threshold * count:
             ancestors = resample(weights, scheme)
             if history is not None:
@@ -95,13 +99,20 @@ def simulate_volatility(steps: int) -> Array:
     return 1.1 * np.exp(x / 2) * RANDOM.standard_normal(steps)
 
 
-def importance(draw: Callable[[], Array], log_weight: Callable[[Array], Array], bins: int = 0) -> Array:
+def importance(
+    draw: Callable[[], Array], log_weight: Callable[[Array], Array], bins: int = 0
+) -> Array:
     """Samples are N × D."""
     x = draw()
     logs = log_weight(x)
     weights = special.softmax(logs)
     mean = weights @ x
-    found = [special.logsumexp(logs), mean, np.sqrt(weights @ (x - mean) ** 2), 1 / (weights @ weights)]
+    found = [
+        special.logsumexp(logs),
+        mean,
+        np.sqrt(weights @ (x - mean) ** 2),
+        1 / (weights @ weights),
+    ]
     return [*found, np.histogramdd(x[:, :2], bins, weights=weights)] if bins else found
 
 

@@ -51,7 +51,10 @@ def _time_case(case: Case, client: Client) -> None:
     baseline = _milliseconds(lambda: case.baseline(case.usual))
     times = " | ".join(" / ".join(f"{value:,.1f}" for value in row) for row in (engine, http))
     ratios = f"{baseline / engine[1]:.1f}× | {baseline / http[1]:.1f}×"
-    print(f"| {case.name} | {case.usual:,} | {times} | {baseline:,.1f} | {ratios} | {peak / 1e6:.0f} |", flush=True)
+    print(
+        f"| {case.name} | {case.usual:,} | {times} | {baseline:,.1f} | {ratios} | {peak / 1e6:.0f} |",
+        flush=True,
+    )
 
 
 def _time_formats(server: Server, client: Client) -> None:
@@ -62,13 +65,29 @@ def _time_formats(server: Server, client: Client) -> None:
     print("| Request | ms |\n|---|---|")
     returns = smc_engine.simulate(theta=VOLATILITY_THETA, T=100_000, seed=1).series["y"].tolist()
     request = {"theta": VOLATILITY_THETA, "N": 8}
-    bodies = [json.dumps(request | {"series": returns[:steps]}).encode() for steps in (1000, 10_000, 100_000)]
+    bodies = [
+        json.dumps(request | {"series": returns[:steps]}).encode()
+        for steps in (1000, 10_000, 100_000)
+    ]
     for kind in "json", "csv", "png", "svg":
-        report(f"filter as {kind}, 1,000 / 10,000 / 100,000 steps", f"/v1/filter?format={kind}", bodies)
+        report(
+            f"filter as {kind}, 1,000 / 10,000 / 100,000 steps", f"/v1/filter?format={kind}", bodies
+        )
     for layout in "plain", "broker", "nordic":
         files = [price_file(rows, layout) for rows in (10_000, 100_000, 1_000_000)]
-        report(f"series, {layout} CSV, 10,000 / 100,000 / 1,000,000 rows", "/v1/series?transform=log_returns", files)
-    for path in "/health", "/v1/models", "/v1/distributions", "/v1/datasets", "/v1/jobs", "/metrics":
+        report(
+            f"series, {layout} CSV, 10,000 / 100,000 / 1,000,000 rows",
+            "/v1/series?transform=log_returns",
+            files,
+        )
+    for path in (
+        "/health",
+        "/v1/models",
+        "/v1/distributions",
+        "/v1/datasets",
+        "/v1/jobs",
+        "/metrics",
+    ):
         elapsed = _milliseconds(lambda url=server.url + path: urllib.request.urlopen(url).read())  # type: ignore[misc]
         print(f"| GET {path} | {elapsed:.1f} |")
 
@@ -78,7 +97,9 @@ def main() -> None:
     smc_engine.load_kernels()
     with serving() as server, np.errstate(all="ignore"):
         client = Client(server)
-        print("| Case | Usual size | Engine ms | HTTP ms | Baseline ms | Engine | HTTP | MB at 10× |")
+        print(
+            "| Case | Usual size | Engine ms | HTTP ms | Baseline ms | Engine | HTTP | MB at 10× |"
+        )
         print("|---" * 8 + "|")
         for case in all_cases():
             if not words or any(word in case.name for word in words):

@@ -76,7 +76,9 @@ def main() -> None:
     for name, case in cases().items():
         rows = {"four schemes": coverage(case, particle_filter, schemes)}
         if len(case.states) == 1:
-            rows["sqmc"] = coverage(case, particle_filter, (seed | {"method": "sqmc"} for seed in seeds))
+            rows["sqmc"] = coverage(
+                case, particle_filter, (seed | {"method": "sqmc"} for seed in seeds)
+            )
         rows["smoother"] = coverage(case, smooth, seeds)
         for method, shares in rows.items():
             print(f"{name}, {method}: {', '.join(f'{share:.1%}' for share in shares)}", flush=True)

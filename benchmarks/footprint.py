@@ -18,7 +18,9 @@ def _starts() -> None:
             started = time.perf_counter()
             with serving(cache_dir=cache) as server:
                 said = "Compiling" in server.log.read_text()
-                print(f"{name}: {time.perf_counter() - started:.1f} s; says that it compiles: {said}")
+                print(
+                    f"{name}: {time.perf_counter() - started:.1f} s; says that it compiles: {said}"
+                )
 
 
 def _added_memory(name: str, task: str, body: dict[str, Any]) -> None:
@@ -39,12 +41,16 @@ def _latencies(returns: list[float]) -> None:
             model = [*MODELS["growth"][:2], f"y[t] ~ normal(0.05 * x[t]^2, 1.{mark:06})"]
             client.post("filter", {"model": model, "series": [1.0], "N": 500})
 
-        added = median_seconds(lambda: send(next(counter)), 101) - median_seconds(lambda: send(0), 101)
+        added = median_seconds(lambda: send(next(counter)), 101) - median_seconds(
+            lambda: send(0), 101
+        )
         print(f"a model never seen before: adds {1000 * added:.1f} ms")
         body = {"theta": _THETA, "series": returns[:500], "N": 10_000}
         checkpoint = client.post("filter", body | {"checkpoint": True})["checkpoint"]
         onward = {"resume": checkpoint, "series": [0.3], "checkpoint": True}
-        print(f"one more observation at N = 10,000: {1000 * client.seconds('filter', onward, 101):.1f} ms")
+        print(
+            f"one more observation at N = 10,000: {1000 * client.seconds('filter', onward, 101):.1f} ms"
+        )
         ratio = client.seconds("smooth", body, 11) / client.seconds("filter", body, 11)
         print(f"smoothing at N = 10,000: {ratio:.1f}× the filter")
 
@@ -53,7 +59,9 @@ def main() -> None:
     returns = simulate(theta=_THETA, T=5000, seed=1).series["y"].tolist()
     _starts()
     _latencies(returns)
-    _added_memory("filter, N = 1e6, T = 5,000", "filter", {"theta": _THETA, "series": returns, "N": 10**6})
+    _added_memory(
+        "filter, N = 1e6, T = 5,000", "filter", {"theta": _THETA, "series": returns, "N": 10**6}
+    )
     box = {"family": "uniform", "low": 0, "high": 4}
     body = {"target": box, "proposal": {"family": "normal", "mean": 2, "sd": 2}, "N": 10**9}
     _added_memory("importance sampling, N = 1e9", "importance-sampling", body)

@@ -49,7 +49,13 @@ def _rows(folder: Path, client: Client) -> Iterator[Row]:
             yield workload, count, "HTTP", through_http, ("jax-tuned", "particles", "blackjax")
             if count == 500:
                 call = functools.partial(smc_engine.particle_filter, series=series, **request)
-                yield workload, count, "engine", functools.partial(median_seconds, call, 101), ("jax-tuned",)
+                yield (
+                    workload,
+                    count,
+                    "engine",
+                    functools.partial(median_seconds, call, 101),
+                    ("jax-tuned",),
+                )
     rivals, task = ("jax-tuned", "scipy"), "importance-sampling"
     yield "is", 10**7, "HTTP", lambda: client.seconds(task, _BOX | {"N": 10**7}, 11), rivals
     yield "is_hd", 10_000, "HTTP", lambda: client.seconds(task, _WIDE, 11), rivals
@@ -60,10 +66,23 @@ def _rows(folder: Path, client: Client) -> Iterator[Row]:
 def _accuracy_per_second(folder: Path, client: Client, data: Path, exact: float) -> None:
     """Squared error × time, which for the rival is the same at any N."""
     rival = run_peer(folder, "jax-tuned", "sv", 10_000, 100, data)
-    rival_seconds = (rival["loglik_sd"] ** 2 + (rival["loglik"] - exact) ** 2) * rival["median_s"] / 0.01**2
-    body = {"model": MODELS["sv"], "series": np.loadtxt(data).tolist(), "method": "sqmc", "N": 40_000}
-    values = [client.post("filter", body | {"seed": seed})["log_likelihood"]["value"] for seed in range(100)]
-    error, seconds = float(np.sqrt(np.mean((np.array(values) - exact) ** 2))), client.seconds("filter", body, 11)
+    rival_seconds = (
+        (rival["loglik_sd"] ** 2 + (rival["loglik"] - exact) ** 2) * rival["median_s"] / 0.01**2
+    )
+    body = {
+        "model": MODELS["sv"],
+        "series": np.loadtxt(data).tolist(),
+        "method": "sqmc",
+        "N": 40_000,
+    }
+    values = [
+        client.post("filter", body | {"seed": seed})["log_likelihood"]["value"]
+        for seed in range(100)
+    ]
+    error, seconds = (
+        float(np.sqrt(np.mean((np.array(values) - exact) ** 2))),
+        client.seconds("filter", body, 11),
+    )
     ours = seconds * (error / 0.01) ** 2
     print(
         f"sqmc, N = 40,000: RMSE {error:.4f} in {seconds:.3f} s. An RMSE of 0.01 takes {ours:.3f} s, "
@@ -89,11 +108,21 @@ def main() -> None:
             for _ in range(arguments.rounds):
                 times["ours"].append(time_ours())
                 for rival in rivals:
-                    repeats = min(_repeats(count), 21) if rival == "jax-tuned" or count <= 500 else 2
-                    times[rival].append(run_peer(arguments.peers, rival, workload, count, repeats)["median_s"])
+                    repeats = (
+                        min(_repeats(count), 21) if rival == "jax-tuned" or count <= 500 else 2
+                    )
+                    times[rival].append(
+                        run_peer(arguments.peers, rival, workload, count, repeats)["median_s"]
+                    )
             ours, *theirs = map(statistics.median, times.values())
-            ratios = [f"{name} {1000 * t:,.1f} ms = {t / ours:.2f}×" for name, t in zip(rivals, theirs, strict=True)]
-            print(f"{workload}, N = {count:,}, {way}: {1000 * ours:,.2f} ms; {'; '.join(ratios)}", flush=True)
+            ratios = [
+                f"{name} {1000 * t:,.1f} ms = {t / ours:.2f}×"
+                for name, t in zip(rivals, theirs, strict=True)
+            ]
+            print(
+                f"{workload}, N = {count:,}, {way}: {1000 * ours:,.2f} ms; {'; '.join(ratios)}",
+                flush=True,
+            )
         if arguments.returns:
             _accuracy_per_second(arguments.peers, client, arguments.returns, arguments.exact)
 

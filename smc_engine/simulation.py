@@ -1,21 +1,27 @@
-"""Simulation: one particle, over a series in which nothing is observed."""
+"""Simulation: the filter's program for a series in which nothing is observed, on one lane."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine import cores
 from smc_engine.checks import check_count
-from smc_engine.control import Computation, Control, Plan
+from smc_engine.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.language.lowering import Shape
+from smc_engine.kernels.machine import Area, Fault
+from smc_engine.kernels.packs import WIDTH
+from smc_engine.kernels.paths import Path, extend
+from smc_engine.kernels.structs import aligned
+from smc_engine.language.assembler import Program
+from smc_engine.language.lowering import Shape, start_program, step_program
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
+from smc_engine.machines import bind, explain
 from smc_engine.results import Array, Diagnostics, Problem, Roles, diagnose
 from smc_engine.seeds import choose_seed, key_for
 from smc_engine.statespace import inputs
 from smc_engine.statespace.inputs import Column, Data, ModelLike, Theta
-from smc_engine.statespace.run import Design, FilterRun
 
 MAX_STEPS = 10**9
 
@@ -39,6 +45,42 @@ def _observed(model: Model, names: Sequence[str] | None) -> tuple[str, ...]:
         if name not in drawn:
             raise SmcError(f"observed: '{name[:60]}' has no [t] ~ line.{did_you_mean(name, drawn)}")
     return tuple(name for name in drawn if name in names)
+
+
+def _step_seconds(program: Program) -> float:
+    return 4e-8 * (1 + program.nanoseconds)  # one pack is too short to hide any latency
+
+
+def _follow(
+    program: Program,
+    data: Data,
+    theta: dict[str, float],
+    space: Array,
+    key: int,
+    control: Control | None,
+) -> Array:
+    """The program's outputs at each step or, with no `control`, at time 0."""
+    parameters = [theta[name] for name in data.model.needed_parameters]
+    values = np.empty((program.rows[Area.OUTPUT], data.steps if control else 1))
+    path = Path(
+        machine=bind(program, WIDTH, 1, parameters, data.table),
+        key=key,
+        before=space[0],
+        after=space[1],
+        rows=len(values),
+        values=values,
+        steps=values.shape[1],
+        fault=Fault(),
+    )
+    for now in cores.slices(path.steps, _step_seconds(program)):
+        with cores.team(1, 0):
+            extend(path, path.index + now)
+        if path.fault.tag:
+            when = (data.describe(path.index), path.index + 1) if control else ("time 0", 0)
+            raise explain(program, path.fault, theta, *when)
+        if control:
+            control.on_progress(path.index / path.steps)
+    return values
 
 
 @Computation
@@ -83,15 +125,17 @@ def simulate(
         _observed(checked, observed),
         choose_seed(seed),
     )
-    shape = Shape(reported=tuple(checked.variables))
-    design = Design(Data(checked, covariates, steps), shape, count=1, tracking=False)
+    data = Data(checked, covariates, steps)
+    shape = Shape(reported=tuple(checked.variables), single_lane=True)
+    rows, program = shape.rows(checked), step_program(checked, shape)
 
     def execute(control: Control) -> Simulation:
-        # Another key than the filter's, or its first particle would retrace this very path.
-        run = FilterRun(design, named, key_for(chosen, 2))
-        run.start()
-        run.finish(control)
-        states = {name: summary.mean for name, summary in run.summaries().items()}
+        space = aligned((2, len(rows), WIDTH))
+        # Other keys than the filter's, whose first particle would retrace this very path.
+        start = _follow(start_program(checked), data, named, space, key_for(chosen, 6), None)
+        space[0, : len(start)] = start
+        values = _follow(program, data, named, space, key_for(chosen, 2), control)
+        states = {name: values[rows.index(name)] for name in checked.variables}
         problems = [
             Problem(
                 "undefined_value", f"{name} is not finite, and so null, from step {step}.", step
@@ -103,4 +147,7 @@ def simulate(
         roles = Roles(seen, tuple(states), checked.covariates)
         return Simulation(chosen, steps, named, roles, columns, states, diagnose(problems))
 
-    return Plan(design.cost, execute)
+    numbers = steps * (len(rows) + len(covariates))
+    return Plan(
+        Cost(steps * _step_seconds(program) + 2e-7 * numbers, RESULT_BYTES * numbers), execute
+    )

@@ -115,7 +115,7 @@ def point(frame: Frame, area: int, first: Floats, stride: int) -> None:
 
 
 @inline
-def _execute(code: Code, frame: Frame, uniforms: Floats) -> None:
+def execute(code: Code, frame: Frame, uniforms: Floats) -> None:
     for position in range(code.length):
         instruction = code.instructions[position]
         if uniforms[instruction.guard * WIDTH] != 0.0:
@@ -129,7 +129,7 @@ def load_step(machine: Machine, index: int) -> None:
         frame = machine.frames[0]
         frame.areas[Area.SERIES.value].first = machine.series + index
         lanes, frame.lanes = frame.lanes, TABLE_STEPS
-        _execute(machine.step_code, frame, machine.uniforms)
+        execute(machine.step_code, frame, machine.uniforms)
         frame.lanes = lanes
         machine.table_start, machine.table_end = index, index + TABLE_STEPS
     column = machine.table + (index - machine.table_start)
@@ -143,14 +143,14 @@ def prepare(machine: Machine) -> None:
     """Compute what no block changes, for a program that has no steps."""
     machine.table_end = 0
     load_step(machine, 0)
-    _execute(machine.fixed_code, machine.frames[0], machine.uniforms)
+    execute(machine.fixed_code, machine.frames[0], machine.uniforms)
 
 
 @inline
 def run_block(machine: Machine, frame: Frame, key: Key) -> None:
     frame.faulted = 0
     start_stream(frame.stream, key)
-    _execute(machine.body, frame, machine.uniforms)
+    execute(machine.body, frame, machine.uniforms)
 
 
 @inline

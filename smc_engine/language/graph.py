@@ -61,7 +61,9 @@ _LARGEST_UNROLLED_POWER = 16
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, single_lane: bool = False) -> None:
+        """With a single lane, noise that needs no argument is drawn ahead, with steps as lanes."""
+        self._noise_level = Level.UNIFORM if single_lane else Level.VARYING
         self.nodes: list[Node] = []  # each after its arguments
         self.effects: list[Node] = []
         self._known: dict[tuple[Any, ...], Node] = {}
@@ -103,7 +105,8 @@ class Graph:
         return self._shared("input", (), Level.VARYING, width=width, value=row, name=name)
 
     def draw(self, operation: str, arguments: tuple[Node, ...], width: int) -> Node:
-        return self._new(operation, arguments, Level.VARYING, width=width)
+        level = Level.VARYING if arguments else self._noise_level
+        return self._new(operation, arguments, level, width=width)
 
     def slice(self, whole: Node, start: int, width: int) -> Node:
         if width == whole.width:

@@ -87,6 +87,7 @@ class Shape:
     summed: tuple[str, ...] = ()
     per_lane: bool = False
     carry: bool = True
+    single_lane: bool = False
 
     def carried_rows(self, model: Model) -> list[str]:
         parameters = model.needed_parameters if self.per_lane else ()
@@ -117,7 +118,7 @@ def start_program(model: Model, lattice: str = "", per_lane: bool = False) -> Pr
 @functools.lru_cache(maxsize=256)
 def step_program(model: Model, shape: Shape) -> Program:
     """Takes particles from t - 1 to t."""
-    scope = Scope(model, graph := Graph())
+    scope = Scope(model, graph := Graph(shape.single_lane))
     parameters = scope.define_parameters(shape.per_lane)
     before = {name: graph.input(row) for row, name in enumerate(shape.carried_rows(model))}
     scope.define({name: before[name] for name in model.carried}, BEFORE)
