@@ -1,7 +1,8 @@
-// Charts from layers, on uPlot. A layer is { kind, label, color, values }, or `low` and `high` for a band.
+// Charts from layers, on uPlot. A layer has a `kind`, a `color` and perhaps a `label`; then `values`
+// with any standard `errors`, or for a band `low` and `high`.
 
 import { element } from "./dom.js";
-import { rounded } from "./numbers.js";
+import { rounded, withError } from "./numbers.js";
 
 const FONT = "11px system-ui, sans-serif";
 const plots = new Set();
@@ -54,18 +55,22 @@ function toSeries(places, layers) {
 }
 
 function legend(layers) {
-  return layers.filter((layer) => layer.label).map(({ kind, label, color }) => {
+  const keys = layers.filter((layer) => layer.label).map(({ kind, label, color }) => {
     const mark = element("i", { className: kind });
     mark.style.background = `var(--${color})`;
     return element("span", { className: "key" }, mark, label);
   });
+  return element("span", { className: "legend" }, keys);
 }
 
 function describe(axis, layers, entry) {
-  const value = ({ values, low, high }) =>
-    values ? rounded(values[entry]) : `${rounded(low[entry])} to ${rounded(high[entry])}`;
+  const value = ({ values, errors, low, high }) =>
+    values
+      ? withError({ value: values[entry], se: errors?.[entry] }).join(" ")
+      : `${rounded(low[entry])} to ${rounded(high[entry])}`;
   const present = layers.filter((layer) => (layer.values ?? layer.low)[entry] != null);
-  return `${axis.name?.(entry) ?? rounded(axis.places[entry])}:  ${present.map(value).join("  ·  ")}`;
+  const place = axis.name?.(entry) ?? rounded(axis.places[entry]);
+  return present.length > 0 ? `${place}: ${present.map(value).join(" · ")}` : "";
 }
 
 const plainTicks = (_, ticks) => ticks.map((tick) => rounded(tick, 10));
@@ -87,19 +92,19 @@ export function chart(title, axis, layers, { height = 170, group, scales, hooks,
   };
   const width = (_, labels) => Math.max(44, 12 + 7 * Math.max(0, ...(labels ?? []).map((text) => text.length)));
   const showValues = ({ cursor }) =>
-    (readout.textContent = cursor.idx == null || !layers.length ? "" : describe(axis, layers, cursor.idx));
+    (readout.textContent = cursor.idx == null ? "" : describe(axis, layers, cursor.idx));
   const options = {
     height,
     series,
     bands,
-    padding: [8, 18, 0, 0],
+    padding: [8, axis.time ? 28 : 14, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, ...(group && { sync: { key: group } }) },
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
     scales: { x: { time: Boolean(axis.time) }, ...scales },
     axes: [
       { ...look, size: 24, ...axis.options },
-      { ...look, size: width, space: 26, label: yLabel },
+      { ...look, size: width, space: Math.max(26, height / 8), label: yLabel },
     ],
     hooks: { setCursor: [showValues], ...hooks },
   };

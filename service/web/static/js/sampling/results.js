@@ -4,7 +4,7 @@ import { card, tiles } from "../card.js";
 import { FROM_ZERO, centres, chart, cssColor } from "../chart.js";
 import { rounded, whole, withError } from "../numbers.js";
 
-const HEIGHT = 380;
+const height = () => Math.min(440, Math.round(0.6 * innerWidth));
 const fixed = (edges) => ({ time: false, range: [edges[0], edges.at(-1)] });
 
 function histogramChart({ edges, density, target_density: target }, proposalDensity) {
@@ -15,7 +15,7 @@ function histogramChart({ edges, density, target_density: target }, proposalDens
     { kind: "dashes", label: "proposal", color: "muted", values: places.map(proposalDensity) },
   ];
   const scales = { x: fixed(edges), ...FROM_ZERO };
-  return chart("Density of x[0]", { places }, layers.filter(Boolean), { height: HEIGHT, scales });
+  return chart("Density of x[0]", { places }, layers.filter(Boolean), { height: height(), scales });
 }
 
 function heatMap({ edges: [across, up], density }) {
@@ -37,7 +37,7 @@ function heatMap({ edges: [across, up], density }) {
   // uPlot draws an axis only for a scale that some series uses.
   const nothing = [{ kind: "dots", color: "blue", values: across.map(() => null) }];
   const scales = { x: fixed(across), y: fixed(up) };
-  const options = { height: HEIGHT + 80, scales, hooks: { draw: [draw] }, yLabel: "x[1]" };
+  const options = { height: height(), scales, hooks: { draw: [draw] }, yLabel: "x[1]" };
   return chart(`Density of x[0] and x[1], from 0 to ${rounded(peak)}`, axis, nothing, options);
 }
 

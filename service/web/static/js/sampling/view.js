@@ -61,7 +61,7 @@ function update(changed) {
   form.coordinates.disabled = position(form.D) === 1;
   for (const slider of form.querySelectorAll("[type=range]")) {
     const text = stops(slider) ? whole(position(slider)) : slider.value;
-    slider.previousElementSibling.value = slider.ariaValueText = text;
+    slider.previousElementSibling.textContent = slider.ariaValueText = text;
   }
   clearTimeout(pause);
   if (changed === form.density || size() > QUICK_NUMBERS) pause = setTimeout(draw, PAUSE_MILLISECONDS);

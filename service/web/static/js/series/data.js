@@ -9,7 +9,7 @@ const FILE = "file";
 function describe({ index, read_as: how }) {
   const span = index ? `, ${index[0]} to ${index.at(-1)}` : "";
   const order = how.order === "newest_first" ? " The file has the newest first." : "";
-  const skipped = how.skipped_rows.filter(({ reason }) => reason !== "header");
+  const skipped = how.skipped_rows.filter(({ reason }) => !["header", "title"].includes(reason));
   const listed = skipped.slice(0, 5).map(({ row, reason }) => `${row} (${reason.replace("_", " ")})`);
   const rows = listed.length > 0 && `Rows skipped: ${listed.join(", ")}${skipped.length > 5 ? ", …" : "."}`;
   return [`${whole(how.rows)} steps${span}.${order}`, rows, ...how.notes].filter(Boolean).join("\n");

@@ -69,6 +69,10 @@ export class ModelPanel {
     return Object.keys(this.theta()).length === this.#fields.size;
   }
 
+  get allHeld() {
+    return Object.keys(this.theta({ heldOnly: true })).length === this.#fields.size;
+  }
+
   /** Takes the built-in's example values if they were made for `series`. */
   choose(name, series) {
     const model = this.builtIns.find((other) => other.name === name);

@@ -9,12 +9,17 @@ import { seriesAxis, stepAxis } from "./axes.js";
 export const LEVELS = [0.05, 0.25, 0.75, 0.95];
 const MOST_CHARTS = 8;
 
-function fan({ mean, quantiles }, color) {
+function fan({ mean, se, quantiles }, color) {
   return [
-    { kind: "line", label: "mean", color, values: mean },
+    { kind: "line", label: "mean", color, values: mean, errors: se },
     { kind: "band", label: "50% and 90%", color, low: quantiles[0.05], high: quantiles[0.95] },
     { kind: "band", color, low: quantiles[0.25], high: quantiles[0.75] },
   ];
+}
+
+function doubled(part) {
+  if (Array.isArray(part)) return [...part, ...part];
+  return Object.fromEntries(Object.entries(part).map(([name, member]) => [name, doubled(member)]));
 }
 
 /** The state, if any, whose mean is a better guess at `values` than their own average. */
@@ -38,8 +43,10 @@ function forecastCharts(result, names, titled, data) {
   const label = `Steps after ${data.index?.at(-1) ?? `step ${result.T}`}`;
   const ahead = (title, summary) => {
     const axis = stepAxis(summary.mean.length, 1, label);
-    const point = summary.mean.length === 1 ? [{ kind: "dots", color: "orange", values: summary.mean }] : [];
-    return chart(title, axis, [...fan(summary, "orange"), ...point], { height: 180 });
+    if (summary.mean.length > 1) return chart(title, axis, fan(summary, "orange"), { height: 180 });
+    // A band needs a width, so a single step is drawn across its chart.
+    const wide = { ...axis, places: [0.5, 1.5], name: () => "Step 1" };
+    return chart(title, wide, fan(doubled(summary), "orange"), { height: 180 });
   };
   const sums = Object.entries(result.forecast_cumulative ?? {});
   return multiples([
@@ -60,8 +67,8 @@ function figures(result, states, main, observed, unit) {
   return tiles([
     main && last(`Latest ${main}`, states[main]),
     ahead && last(`In ${steps}`, ahead),
-    sum && [`Value at risk, ${steps}`, rounded(-sum.quantiles[0.05].at(-1)) + unit, "exceeded 1 time in 20"],
-    ["Log-likelihood", likelihood, `${error} Monte Carlo error`],
+    sum && ["95% value at risk", rounded(-sum.quantiles[0.05].at(-1)) + unit, `over ${steps}`],
+    ["Log-likelihood", likelihood, `${error} (se)`],
     lowest && ["Lowest effective size", whole(lowest), `of ${whole(result.N)} particles`],
   ]);
 }

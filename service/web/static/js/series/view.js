@@ -9,17 +9,23 @@ import { ModelPanel } from "./model.js";
 import { LEVELS, statesCard } from "./states.js";
 
 const LONG_PARTICLE_STEPS = 5e7; // more than this runs as a job
+const LONGEST_POSTERIOR = 800; // in steps; past it the MLE is several times quicker, and as good here
+const PARTICLES = 10_000;
+const CURED_BY_PARTICLES = ["low_ess", "few_lineages"];
+const FOR_PRICES = "stochastic-volatility";
 const STAGES = { filter: "Filtering", smooth: "Smoothing", forecast: "Forecasting" };
 
 const output = new Output(byId("series-output"));
 let data, model;
+let modelPicked = false; // by the user, and not along with a data set
 let lastFit = null; // shown for as long as its values are those in use
 
 const fingerprint = (series) => JSON.stringify([model.model, model.theta(), series.name]);
 
 async function fit(work, series, theta) {
   work.stage("Fitting");
-  const request = { model: model.model, theta, method: byId("fit-method").value, ...series.fields };
+  const method = byId("fit-method").value || (series.values.length > LONGEST_POSTERIOR ? "mle" : "posterior");
+  const request = { model: model.model, theta, method, ...series.fields };
   const run = await compute("fit", request, work, true);
   // Short enough to read and edit, but not rounded onto a bound such as phi = 1.
   const short = (value) => Number(value.toPrecision(Math.abs(value) > 0.999 ? 8 : 5));
@@ -29,14 +35,21 @@ async function fit(work, series, theta) {
 
 async function estimateStates(work, series, action) {
   work.stage(STAGES[action]);
-  const N = byId("particles").valueAsNumber;
-  const request = { model: model.model, theta: model.theta(), N, quantiles: LEVELS };
+  const request = { model: model.model, theta: model.theta(), quantiles: LEVELS };
   if (action === "forecast") {
     request.horizon = byId("horizon").valueAsNumber;
     if (model.describesReturns && model.observesY) request.cumulative = ["y"];
   }
-  const long = N * (series.values.length + (request.horizon ?? 0)) > LONG_PARTICLE_STEPS;
-  const run = await compute(action === "smooth" ? "smooth" : "filter", { ...request, ...series.fields }, work, long);
+  const task = action === "smooth" ? "smooth" : "filter";
+  const steps = series.values.length + (request.horizon ?? 0);
+  const runWith = (N) => compute(task, { ...request, N, ...series.fields }, work, N * steps > LONG_PARTICLE_STEPS);
+  const chosen = byId("particles").valueAsNumber;
+  let run = await runWith(chosen || PARTICLES);
+  if (!chosen && run.result.diagnostics.problems.some(({ code }) => CURED_BY_PARTICLES.includes(code))) {
+    output.show(statesCard(run, series));
+    work.stage("Trying more particles");
+    run = await runWith(10 * PARTICLES);
+  }
   return statesCard(run, series);
 }
 
@@ -47,41 +60,44 @@ function showError(error) {
 }
 
 /** `actions` are "fit", one of the stages, or both. */
-function run(...actions) {
+function run(actions, { reveal = true } = {}) {
   const inputs = [...byId("series-view").querySelectorAll("input[type=number]")];
   if (!inputs.every((input) => input.reportValidity())) return;
   model.mark(null);
   output.run(async (work) => {
     const series = await data.load(work, model.describesReturns);
-    if (actions.includes("fit")) await fit(work, series, model.theta({ heldOnly: true }));
+    const action = actions.find((name) => name in STAGES);
+    if (actions.includes("fit") && !(action && model.allHeld)) await fit(work, series, model.theta({ heldOnly: true }));
     else if (!model.complete) await fit(work, series, model.theta());
     const fitted = lastFit?.fingerprint === fingerprint(series) && lastFit.run;
-    const action = actions.find((name) => name in STAGES);
     if (fitted) output.show(fitCard(fitted));
     if (action) output.show(await estimateStates(work, series, action), fitted && fitCard(fitted));
-    if (navigator.userActivation?.hasBeenActive) output.reveal();
+    if (reveal) output.reveal();
   }, showError);
 }
 
 /** A data set comes with the built-in whose example it is, unless the equations are the user's. */
 function chooseDataset(name) {
   data.choose(name);
+  modelPicked = false;
   const suited = model.builtIns.filter(({ example }) => example.series === name);
   const shortest = suited.sort((one, other) => one.name.length - other.name.length)[0];
   if (model.edited || !shortest) model.fill({});
   else model.choose(shortest.name, name);
-  run("forecast");
+  run(["forecast"], { reveal: false });
 }
 
 function chooseModel(name) {
+  modelPicked = true;
   model.choose(name, data.dataset?.name);
-  if (model.complete) run("forecast");
+  if (model.complete) run(["forecast"], { reveal: false });
   else output.run(() => output.tell("Press “Fit and forecast” to use this model.", "caution"));
 }
 
 function useFile() {
+  if (!modelPicked && !model.edited && model.model !== FOR_PRICES) model.choose(FOR_PRICES);
   model.fill({});
-  run("fit", "forecast");
+  run(["fit", "forecast"]);
 }
 
 export function startSeries() {
@@ -91,7 +107,7 @@ export function startSeries() {
     model = new ModelPanel(models, chooseModel);
     data = new DataPanel(datasets, { onDataset: chooseDataset, onFile: useFile });
     for (const trigger of document.querySelectorAll("[data-run]")) {
-      trigger.onclick = () => run(...trigger.dataset.run.split(" "));
+      trigger.onclick = () => run(trigger.dataset.run.split(" "));
     }
     chooseDataset(datasets[0].name);
   });

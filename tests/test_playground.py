@@ -1,0 +1,217 @@
+"""The playground and the docs page, in a real browser."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.harness import serving
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+]
+DROP = """([name, text]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([text], name));
+  const drop = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
+  document.querySelector(".drop").dispatchEvent(drop);
+}"""
+COLOURED_PIXELS = """canvas => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return data.filter((red, i) => i % 4 === 0 && Math.abs(red - data[i + 2]) > 80).length;
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if path is None:
+        stop = pytest.fail if os.environ.get("SMC_REQUIRE_BROWSER") == "1" else pytest.skip
+        stop(f"The browser tests need one of these on PATH: {', '.join(BROWSERS)}.")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on a script error, a breach of the security policy or a foreign request."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
+        page.route(re.compile(r"^http(?!://127\.0\.0\.1:)"), lambda route: faults.append(route))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture
+def playground(page, server):
+    page.goto(server.url)
+    expect(heading(page, "Filter and forecast: eur-sek")).to_be_visible()
+    return page
+
+
+def heading(page, name):
+    return page.get_by_role("heading", name=name, exact=True)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.press("Enter")
+
+
+def tile(page, name):
+    return page.locator(".tiles div:visible", has_text=name).locator(".value")
+
+
+def assert_drawn(page, title):
+    canvas = page.get_by_role("img", name=f"Chart: {title}").locator("canvas")
+    assert canvas.evaluate(COLOURED_PIXELS) > 300
+
+
+def test_the_page_is_served_with_a_security_policy(client):
+    for path, media_type in (("/", "text/html"), ("/static/js/main.js", "text/javascript")):
+        headers = client.get(path).headers
+        assert headers["content-type"].startswith(media_type)
+        assert headers["content-security-policy"].startswith("default-src 'self';")
+    assert client.get("/static/nothing.js").json()["code"] == "not_found"
+
+
+def test_from_a_dropped_price_file_to_a_chart_and_a_forecast(playground):
+    page, name = playground, "<img src=x>.csv"
+    returns = np.random.default_rng(1).normal(0, 1.5, 60)
+    prices = 100 * np.exp(np.cumsum([0, *returns]) / 100)
+    days = (np.datetime64("2024-01-01") + np.arange(61)).astype(str)
+    lines = [
+        f"{day};1;{price:.6f}".replace(".", ",") for day, price in zip(days, prices, strict=True)
+    ]
+    page.evaluate(DROP, [name, "\n".join(["Date;Open;Close", *reversed(lines)])])
+
+    expect(heading(page, f"Filter and forecast: {name}")).to_be_visible()
+    expect(heading(page, "Posterior")).to_be_visible()
+    expect(page.locator("#column")).to_have_value("Close")
+    for title in ("volatility, %", "Forecast of volatility, %", "Cumulative return, %", "beta"):
+        assert_drawn(page, title)
+    with page.expect_download() as download:
+        press(page, "Download CSV")
+    rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
+    assert [row["index"] for row in rows] == [*days[1:], *[""] * 20]
+    assert [float(row["y"]) for row in rows[:60]] == pytest.approx(returns, abs=1e-5)
+    shown = float(tile(page, "Latest volatility").inner_text().removesuffix("%"))
+    assert shown == pytest.approx(float(rows[59]["volatility.mean"]), abs=0.005)
+
+
+def test_an_ambiguous_file_is_settled_with_buttons(playground):
+    page = playground
+    for held in page.get_by_role("checkbox").all():
+        held.check()
+    text = "Day,Gold,Oil\n01/02/2024,10,70\n02/02/2024,10.1,71\n03/02/2024,10.05,70.5\n"
+    page.set_input_files("#file", {"name": "two.csv", "mimeType": "", "buffer": text.encode()})
+    choices = page.get_by_role("alert").get_by_role("button", name=re.compile("^(Oil|Day first)$"))
+    first = choices.inner_text()
+    choices.click()
+    choices.filter(has_not_text=first).click()
+    expect(heading(page, "Filter and forecast: two.csv")).to_be_visible()
+    expect(page.locator("#data-note")).to_contain_text("2 steps, 2024-02-02 to 2024-02-03")
+    expect(page.locator("#column")).to_have_value("Oil")
+
+
+def test_edited_equations_show_errors_at_their_line_and_copy_as_curl(playground):
+    page = playground
+    page.locator("#dataset").select_option("nile")
+    expect(heading(page, "Filter and forecast: nile")).to_be_visible()
+    lines = [
+        "# it's $HOME",
+        "x[0] ~ normal(1e3, sd=500)",
+        "x[t] ~ normal(x[t-1], σ)",
+        "",
+        "wide = 123",
+    ]
+    page.get_by_label("Equations").fill("\n".join([*lines, "y[t] ~ nromal(x[t], wide)"]))
+    expect(page.locator(".parameter")).to_have_text(["σ"])
+    page.get_by_role("spinbutton", name="σ").fill("38")
+    press(page, "Smooth")
+    expect(page.locator("#equation-lines .wrong")).to_have_text("y[t] ~ nromal(x[t], wide)")
+    expect(page.locator("#equation-error")).to_contain_text("Did you mean 'normal'?")
+
+    page.get_by_label("Equations").fill("\n".join([*lines, "y[t] ~ normal(x[t], wide)"]))
+    press(page, "Smooth")
+    expect(heading(page, "Smoother: nile")).to_be_visible()
+    press(page, "Copy as curl")
+    command = page.locator("#curl").input_value()
+    if not shutil.which("curl"):
+        pytest.skip("The copied command needs curl.")
+    direct = os.environ | {"no_proxy": "127.0.0.1"}
+    answer = subprocess.run(["sh"], input=command.encode(), capture_output=True, env=direct).stdout
+    shown = float(tile(page, "Log-likelihood").inner_text())
+    assert json.loads(answer)["log_likelihood"]["value"] == pytest.approx(shown, abs=0.005)
+
+
+def test_long_work_shows_progress_and_cancel_stops_its_job(playground, client):
+    page = playground
+    page.get_by_label("Particles").fill("5000000")
+    with page.expect_response(lambda response: response.status == 202) as submitted:
+        press(page, "Filter")
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", re.compile(r"^0\.\d"))
+    with page.expect_response("**/cancel"):
+        press(page, "Cancel")
+    expect(page.get_by_role("progressbar")).to_be_hidden()
+    assert client.get(submitted.value.headers["location"]).json()["status"] == "cancelled"
+
+
+def test_sliders_redraw_by_keyboard_on_a_narrow_screen(page, server):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{server.url}/#sampling")
+    for dimension in (1, 2):
+        note = page.locator(".tiles .note").first
+        expect(note).to_contain_text(f"exact {4**dimension}")
+        se = float(re.search(r"± ([\d.]+)", note.inner_text())[1])
+        assert abs(float(tile(page, "Constant").inner_text()) - 4**dimension) < 4 * se
+        assert_drawn(page, "Density of x[0]")
+        page.get_by_role("slider", name="Dimensions").press("ArrowRight")
+    page.get_by_label("Histogram of").select_option("2")
+    assert_drawn(page, "Density of x[0] and x[1]")
+    page.get_by_role("slider", name="Dimensions").press("Home")
+    page.get_by_role("slider", name="Draws").press("Home")
+    expect(page.locator(".badge")).to_have_text("Unreliable")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("link", name="Time series").press("Enter")
+    assert_drawn(page, "volatility, %")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_key_is_asked_for_until_it_is_right(page):
+    key = "a-long-enough-test-key"
+    with serving(api_key=key) as guarded:
+        page.goto(guarded.url)
+        field = page.get_by_role("dialog").get_by_label("API key", exact=True)
+        field.fill("wrong")
+        field.press("Enter")
+        expect(page.get_by_text("That key was refused.")).to_be_visible()
+        field.fill(key)
+        field.press("Enter")
+        press(page, "Copy as curl")
+        command = page.locator("#curl").input_value()
+    assert "Bearer $SMC_API_KEY" in command
+    assert key not in command
+
+
+def test_an_example_runs_on_the_docs_page(page, server):
+    page.goto(f"{server.url}/docs")
+    page.locator(".opblock-summary-path", has_text="resample").click()
+    page.get_by_role("button", name="Execute").click()
+    answer = page.locator(".live-responses-table .response")
+    expect(answer.locator(".response-col_status")).to_have_text("200")
+    expect(answer).to_contain_text('"indices"')
