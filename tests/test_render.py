@@ -259,3 +259,10 @@ def test_a_study_shows_each_cell_as_a_box_and_a_point_of_convergence(post):
     spreads = [cell["estimates"]["Z"] for cell in result["cells"]]
     assert [box.get_y() for box in boxes.patches] == [z["quantiles"]["0.25"] for z in spreads]
     assert convergence.lines[1].get_ydata().tolist() == [z["sd"] for z in spreads[3:]]
+
+
+def test_a_long_table_loses_no_row(post, table):
+    body = {"theta": [0.95, 0.17, 0.39], "T": 30_000, "seed": 1}
+    rows = table("simulate", body)
+    assert column(rows, "y") == post("simulate", **body)["series"]["y"]
+    assert rows[-1]["reliable"] == "true"

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 Column = tuple[str, Sequence[Any]]  # a short one ends in empty cells
 
+_BLOCK_CELLS = 100_000  # held as strings at a time
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 # Spreadsheets in many countries split at semicolons and tabs, even inside our quotes.
 _FORMULA_INSIDE = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
@@ -39,12 +40,17 @@ def _cells(values: Sequence[Any]) -> list[str]:
 def write_csv(columns: Iterable[Column], reliable: bool) -> bytes:
     """Every row ends with the verdict, so that a saved table still carries it."""
     names, values = zip(*columns, strict=True)
-    verdict = [str(reliable).lower()] * max(map(len, values))
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*map(_as_text, names), "reliable"])
-    writer.writerows(zip_longest(*map(_cells, values), verdict, fillvalue=""))
-    return text.getvalue().encode(errors="replace")
+    count, block = max(map(len, values)), 1 + _BLOCK_CELLS // len(names)
+    content = io.BytesIO()
+    with io.TextIOWrapper(content, "utf-8", "replace", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow([*map(_as_text, names), "reliable"])
+        for start in range(0, count, block):
+            cells = [_cells(column[start : start + block]) for column in values]
+            verdict = [str(reliable).lower()] * min(block, count - start)
+            writer.writerows(zip_longest(*cells, verdict, fillvalue=""))
+        text.flush()
+        return content.getvalue()
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> list[Column]:

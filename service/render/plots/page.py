@@ -74,8 +74,8 @@ def with_error(value: float | None, se: float | None) -> str:
 def _warning(diagnostics: Json) -> list[str]:
     if diagnostics["reliable"]:
         return []
-    messages = " ".join(problem["message"] for problem in diagnostics["problems"][:3])
-    return textwrap.wrap(plain(f"Unreliable result. {messages}", 2000), 125, max_lines=4)
+    messages = " ".join(problem["message"] for problem in diagnostics["problems"])
+    return textwrap.wrap(plain(f"Unreliable result. {messages}", 2000), 125, max_lines=6)
 
 
 def new_page(

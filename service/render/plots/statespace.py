@@ -121,6 +121,8 @@ def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figur
                 line.dots(axes, observed[follower], f"observed {plain(follower, 12)}")
         line.mark(axes)
         add_legend(axes)
+        if row < len(names) - 1 and line.kind == "dates":
+            axes.xaxis.get_offset_text().set_visible(False)  # the last row's year serves for all
         if row == len(names) - 1 and line.kind == "steps":
             axes.set_xlabel("Step")
         if forecast:

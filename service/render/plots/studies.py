@@ -24,6 +24,10 @@ Groups = Mapping[str, Sequence[Json]]  # cells that differ only in the setting a
 
 
 def _written(setting: object) -> str:
+    """Short enough for a tick: an object by its values, as in "normal(0, 2)"."""
+    if isinstance(setting, dict):
+        values = ", ".join(_written(value) for name, value in setting.items() if name != "family")
+        return f"{setting['family']}({values})" if "family" in setting else values
     return setting if isinstance(setting, str) else json.dumps(setting, ensure_ascii=False)
 
 
@@ -109,6 +113,8 @@ def plot_study(request: Json, result: Json) -> Figure:
         facts.append(f"{shown} of {len(cells):,} cells; the CSV has all")
     if empty := sum(cell["empty_runs"] for cell in cells):
         facts.append(f"{empty:,} empty runs")
+    truths = request.get("truth") or {}
+    entries = sum(map(bool, groups)) + bool(truths)
     columns = 2 if max(map(len, groups)) > 28 else 4
     figure, grid = new_page(
         result,
@@ -118,9 +124,8 @@ def plot_study(request: Json, result: Json) -> Figure:
         (5, 3) if across == "N" and slopes else (1,),
         row_height=3.4 if len(names) == 1 else 2.4,
         gaps=(0.85, 0.9),
-        footer=0.1 + 0.2 * -(-(len(groups) + 1) // columns),
+        footer=0.1 + 0.2 * -(-entries // columns),
     )
-    truths = request.get("truth") or {}
     for row, name in enumerate(names):
         axes = figure.add_subplot(grid[row, 0], title=plain(name))
         _draw_boxes(axes, groups, name, across)

@@ -93,7 +93,9 @@ class Timeline:
         """From zero, as returns are drawn."""
         width = float(np.clip(300 / max(len(values), 1), 0.5, 3))
         low, high = np.minimum(values, 0), np.maximum(values, 0)
-        self._strokes(axes, low, high, color=GREY, lw=width, label=label)
+        # Dense bars go beneath a band, which they would otherwise hide.
+        dense = {"alpha": 0.55, "zorder": 0.9} if len(values) > _MOST_POINTS else {}
+        self._strokes(axes, low, high, color=GREY, lw=width, label=label, **dense)
 
     def dots(self, axes: Axes, values: Array, label: str) -> None:
         places, low, high = self._extremes(values, values)

@@ -37,11 +37,14 @@ export async function call(path, options = {}) {
   const key = apiKey();
   const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(`v1/${path}`, { ...options, headers }).catch((error) => {
-    throw error instanceof TypeError ? new Problem({ detail: "The service cannot be reached." }) : error;
+    throw error instanceof TypeError
+      ? new Problem({ detail: "The service cannot be reached." })
+      : error;
   });
   if (response.ok) return response;
   if (response.status === 401) {
-    const renewed = key !== apiKey() || (await askForKey(key ? "That key was refused." : undefined));
+    const renewed =
+      key !== apiKey() || (await askForKey(key ? "That key was refused." : undefined));
     if (renewed) return call(path, options);
   }
   const fallback = { detail: `The service answered ${response.status}.` };
@@ -83,7 +86,8 @@ async function runAsJob(task, request, { signal, onProgress }) {
   } finally {
     removeEventListener("pagehide", cancel);
   }
-  if (job.status !== "succeeded") throw new Problem(job.error ?? { detail: "The job was cancelled." });
+  if (job.status !== "succeeded")
+    throw new Problem(job.error ?? { detail: "The job was cancelled." });
   const result = await read(`${path}/result`, { signal });
   return { result, fetchAs: (format) => call(`${path}/result?format=${format}`) };
 }

@@ -53,7 +53,13 @@ export function card(title, run, ...content) {
     problems.map((problem) => element("p", {}, problem.message)),
   );
   const header = element("header", {}, element("h2", {}, title), badge, exportButtons(run));
-  return element("section", { className: "card" }, header, problems.length > 0 && notice, ...content);
+  return element(
+    "section",
+    { className: "card" },
+    header,
+    problems.length > 0 && notice,
+    ...content,
+  );
 }
 
 /** From entries of [name, value, note]. */
@@ -70,9 +76,18 @@ export function tiles(entries) {
 }
 
 export function table(headings, rows) {
-  const head = element("tr", {}, headings.map((text) => element("th", { scope: "col" }, text)));
+  const head = element(
+    "tr",
+    {},
+    headings.map((text) => element("th", { scope: "col" }, text)),
+  );
   const body = rows.map(([name, ...cells]) =>
-    element("tr", {}, element("th", { scope: "row" }, name), cells.map((text) => element("td", {}, text))),
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, name),
+      cells.map((text) => element("td", {}, text)),
+    ),
   );
   const parts = [element("thead", {}, head), element("tbody", {}, body)];
   return element("div", { className: "scroll" }, element("table", { className: "figures" }, parts));

@@ -7,9 +7,13 @@ import { rounded, withError } from "./numbers.js";
 const FONT = "11px system-ui, sans-serif";
 const plots = new Set();
 
-export const cssColor = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+export const cssColor = (name) =>
+  getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 // A function, so that a redraw follows the colour scheme.
-const paint = (name, opacity = "") => () => cssColor(name) + opacity;
+const paint =
+  (name, opacity = "") =>
+  () =>
+    cssColor(name) + opacity;
 
 matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach((plot) => plot.redraw());
 
@@ -29,7 +33,11 @@ const LOOKS = {
   line: (color) => ({ stroke: paint(color), width: 1.5 }),
   dashes: (color) => ({ stroke: paint(color), width: 1.5, dash: [5, 4] }),
   stems: (color) => ({ stroke: paint(color), width: 0.8, paths: stems }),
-  bins: (color) => ({ fill: paint(color, "66"), width: 0, paths: uPlot.paths.bars({ size: [1], gap: 1 }) }),
+  bins: (color) => ({
+    fill: paint(color, "66"),
+    width: 0,
+    paths: uPlot.paths.bars({ size: [1], gap: 1 }),
+  }),
   dots: (color) => ({
     stroke: paint(color),
     paths: () => null,
@@ -55,11 +63,13 @@ function toSeries(places, layers) {
 }
 
 function legend(layers) {
-  const keys = layers.filter((layer) => layer.label).map(({ kind, label, color }) => {
-    const mark = element("i", { className: kind });
-    mark.style.background = `var(--${color})`;
-    return element("span", { className: "key" }, mark, label);
-  });
+  const keys = layers
+    .filter((layer) => layer.label)
+    .map(({ kind, label, color }) => {
+      const mark = element("i", { className: kind });
+      mark.style.background = `var(--${color})`;
+      return element("span", { className: "key" }, mark, label);
+    });
   return element("span", { className: "legend" }, keys);
 }
 
@@ -90,7 +100,8 @@ export function chart(title, axis, layers, { height = 170, group, scales, hooks,
     ticks: { show: false },
     values: plainTicks,
   };
-  const width = (_, labels) => Math.max(44, 12 + 7 * Math.max(0, ...(labels ?? []).map((text) => text.length)));
+  const width = (_, labels) =>
+    Math.max(48, 12 + 7 * Math.max(0, ...(labels ?? []).map((text) => text.length)));
   const showValues = ({ cursor }) =>
     (readout.textContent = cursor.idx == null ? "" : describe(axis, layers, cursor.idx));
   const options = {

@@ -18,7 +18,10 @@ function showView() {
 
 // A browser would leave the page to open a file that is dropped on it.
 for (const type of ["dragover", "drop"]) {
-  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener(
+    type,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
 }
 for (const form of document.querySelectorAll("main form")) form.onsubmit = () => false;
 byId("change-key").hidden = !apiKey();

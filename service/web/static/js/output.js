@@ -14,7 +14,11 @@ export class Output {
 
   constructor(root) {
     this.root = root;
-    this.#activity.append(this.#label, this.#bar, button("Cancel", () => this.#cancel()));
+    this.#activity.append(
+      this.#label,
+      this.#bar,
+      button("Cancel", () => this.#cancel()),
+    );
     root.append(this.#activity, this.#message, this.#cards);
   }
 
@@ -34,7 +38,10 @@ export class Output {
     this.#controller?.abort();
     const controller = (this.#controller = new AbortController());
     const { signal } = controller;
-    const timer = setTimeout(() => signal.aborted || (this.#activity.hidden = false), QUIET_MILLISECONDS);
+    const timer = setTimeout(
+      () => signal.aborted || (this.#activity.hidden = false),
+      QUIET_MILLISECONDS,
+    );
     const stage = (label) => {
       this.#label.textContent = label;
       this.#progress(null);

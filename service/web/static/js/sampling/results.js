@@ -21,7 +21,8 @@ function histogramChart({ edges, density, target_density: target }, proposalDens
 function heatMap({ edges: [across, up], density }) {
   const peak = Math.max(...density.flat());
   const draw = (plot) => {
-    const pixels = (edges, scale) => edges.map((edge) => Math.round(plot.valToPos(edge, scale, true)));
+    const pixels = (edges, scale) =>
+      edges.map((edge) => Math.round(plot.valToPos(edge, scale, true)));
     const [xs, ys] = [pixels(across, "x"), pixels(up, "y")];
     plot.ctx.save();
     plot.ctx.fillStyle = cssColor("blue");
@@ -46,7 +47,10 @@ export function sampleCard(run, exactLogZ, proposalDensity) {
   const { result } = run;
   const readable = result.Z && Math.abs(result.log_Z.value) < 12;
   const [constant, error] = withError(readable ? result.Z : result.log_Z);
-  const exact = exactLogZ === undefined ? "" : `, exact ${rounded(readable ? Math.exp(exactLogZ) : exactLogZ, 5)}`;
+  const exact =
+    exactLogZ === undefined
+      ? ""
+      : `, exact ${rounded(readable ? Math.exp(exactLogZ) : exactLogZ, 5)}`;
   const share = (fraction) => `${rounded(100 * fraction)}%`;
   const { histogram } = result;
   const section = card(
@@ -55,11 +59,17 @@ export function sampleCard(run, exactLogZ, proposalDensity) {
     tiles([
       [readable ? "Constant, Z" : "log Z", constant, error + exact],
       ["Mean of x[0]", ...withError({ value: result.mean.value[0], se: result.mean.se[0] })],
-      ["Effective sample size", whole(result.ess), `${share(result.ess / result.N)} of ${whole(result.N)}`],
+      [
+        "Effective sample size",
+        whole(result.ess),
+        `${share(result.ess / result.N)} of ${whole(result.N)}`,
+      ],
       ["Non-zero weights", share(result.nonzero_fraction), "of the draws"],
       ["Pareto k", rounded(result.pareto_k, 2), "good below 0.5"],
     ]),
-    histogram.coordinates.length === 1 ? histogramChart(histogram, proposalDensity) : heatMap(histogram),
+    histogram.coordinates.length === 1
+      ? histogramChart(histogram, proposalDensity)
+      : heatMap(histogram),
   );
   // Below the chart, a warning that comes and goes does not move it under a slider.
   section.append(...section.querySelectorAll(".notice"));

@@ -39,7 +39,9 @@ function draw() {
   return output.run(async (work) => {
     work.stage("Sampling");
     const run = await compute("importance-sampling", request, work, N * D > LONG_NUMBERS);
-    output.show(sampleCard(run, target?.logZ(D), (x) => proposal.standard((x - centre) / scale) / scale));
+    output.show(
+      sampleCard(run, target?.logZ(D), (x) => proposal.standard((x - centre) / scale) / scale),
+    );
   });
 }
 
@@ -64,7 +66,8 @@ function update(changed) {
     slider.previousElementSibling.textContent = slider.ariaValueText = text;
   }
   clearTimeout(pause);
-  if (changed === form.density || size() > QUICK_NUMBERS) pause = setTimeout(draw, PAUSE_MILLISECONDS);
+  if (changed === form.density || size() > QUICK_NUMBERS)
+    pause = setTimeout(draw, PAUSE_MILLISECONDS);
   else follow();
 }
 

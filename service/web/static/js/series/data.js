@@ -10,9 +10,14 @@ function describe({ index, read_as: how }) {
   const span = index ? `, ${index[0]} to ${index.at(-1)}` : "";
   const order = how.order === "newest_first" ? " The file has the newest first." : "";
   const skipped = how.skipped_rows.filter(({ reason }) => !["header", "title"].includes(reason));
-  const listed = skipped.slice(0, 5).map(({ row, reason }) => `${row} (${reason.replace("_", " ")})`);
-  const rows = listed.length > 0 && `Rows skipped: ${listed.join(", ")}${skipped.length > 5 ? ", …" : "."}`;
-  return [`${whole(how.rows)} steps${span}.${order}`, rows, ...how.notes].filter(Boolean).join("\n");
+  const listed = skipped
+    .slice(0, 5)
+    .map(({ row, reason }) => `${row} (${reason.replace("_", " ")})`);
+  const rows =
+    listed.length > 0 && `Rows skipped: ${listed.join(", ")}${skipped.length > 5 ? ", …" : "."}`;
+  return [`${whole(how.rows)} steps${span}.${order}`, rows, ...how.notes]
+    .filter(Boolean)
+    .join("\n");
 }
 
 // Returns come with both signs, so a series without a negative value is taken for prices.
@@ -99,7 +104,11 @@ export class DataPanel {
   async #readFile({ signal, stage }, wantsReturns) {
     stage("Reading the file");
     const readAs = (transform) => {
-      const given = [...new FormData(this.#overrides), ["column", this.#column.value], ["transform", transform]];
+      const given = [
+        ...new FormData(this.#overrides),
+        ["column", this.#column.value],
+        ["transform", transform],
+      ];
       const query = new URLSearchParams(given.filter(([, value]) => value));
       return read(`series?${query}`, { method: "POST", body: this.#file, signal });
     };
@@ -112,7 +121,13 @@ export class DataPanel {
     this.#transform.value = how.transform;
     byId("data-note").textContent = describe(answer);
     const unit = how.transform === "percent_log_returns" ? "%" : "";
-    return { name: this.#file.name, values: series, index, unit, fields: { series, ...(index && { index }) } };
+    return {
+      name: this.#file.name,
+      values: series,
+      index,
+      unit,
+      fields: { series, ...(index && { index }) },
+    };
   }
 
   /** Buttons that settle what the service could not tell about the file. */
@@ -129,7 +144,9 @@ export class DataPanel {
       };
       return [button(`Set “${control.labels[0].textContent.trim()}”`, open)];
     }
-    const offered = [...options].filter(({ value }) => value && value !== control.value).slice(0, 40);
+    const offered = [...options]
+      .filter(({ value }) => value && value !== control.value)
+      .slice(0, 40);
     return offered.map(({ text, value }) =>
       button(text, () => {
         control.value = value;

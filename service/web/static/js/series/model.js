@@ -17,7 +17,9 @@ function parameterNames(text) {
 function coloured(line) {
   const [, code, comment] = line.match(/^([^#]*)(.*)$/s);
   const pieces = code.split(/(\w+(?=\())/);
-  const spans = pieces.map((piece, i) => (i % 2 ? element("span", { className: "call" }, piece) : piece));
+  const spans = pieces.map((piece, i) =>
+    i % 2 ? element("span", { className: "call" }, piece) : piece,
+  );
   return element("div", {}, spans, element("span", { className: "comment" }, comment));
 }
 
@@ -48,9 +50,13 @@ export class ModelPanel {
     return this.builtIns.find((model) => textOf(model) === this.#editor.value);
   }
 
+  get name() {
+    return this.#builtIn?.name;
+  }
+
   /** The request's `model`. */
   get model() {
-    return this.#builtIn?.name ?? this.#editor.value.split("\n");
+    return this.name ?? this.#editor.value.split("\n");
   }
 
   get describesReturns() {
@@ -84,23 +90,28 @@ export class ModelPanel {
 
   #refresh() {
     const text = this.#editor.value;
-    this.#select.value = this.#builtIn?.name ?? OWN;
+    this.#select.value = this.name ?? OWN;
     byId("equation-lines").replaceChildren(...text.split("\n").map(coloured));
     const names = this.#builtIn?.parameters ?? parameterNames(text);
-    this.#fields = new Map(names.map((name) => [name, this.#fields.get(name) ?? parameterField(name)]));
+    this.#fields = new Map(
+      names.map((name) => [name, this.#fields.get(name) ?? parameterField(name)]),
+    );
     byId("parameters").replaceChildren(...Array.from(this.#fields.values(), (field) => field.node));
     this.mark(null);
   }
 
   theta({ heldOnly = false } = {}) {
-    const given = [...this.#fields].filter(([, { value, held }]) => value.value && (held.checked || !heldOnly));
+    const given = [...this.#fields].filter(
+      ([, { value, held }]) => value.value && (held.checked || !heldOnly),
+    );
     return Object.fromEntries(given.map(([name, { value }]) => [name, value.valueAsNumber]));
   }
 
   /** Sets the parameters that are not held, and empties those that `theta` lacks. */
   fill(theta) {
     for (const [name, { value, held }] of this.#fields) {
-      if (!(held.checked && value.value)) value.value = Object.hasOwn(theta, name) ? theta[name] : "";
+      if (!(held.checked && value.value))
+        value.value = Object.hasOwn(theta, name) ? theta[name] : "";
     }
   }
 

@@ -24,9 +24,13 @@ function doubled(part) {
 
 /** The state, if any, whose mean is a better guess at `values` than their own average. */
 function followedState(values, states) {
-  const distance = (guess) => average(values.flatMap((value, i) => (value == null ? [] : Math.abs(value - guess(i)))));
+  const distance = (guess) =>
+    average(values.flatMap((value, i) => (value == null ? [] : Math.abs(value - guess(i)))));
   const centre = average(values.filter((value) => value != null));
-  const distances = Object.keys(states).map((name) => [name, distance((i) => states[name].mean[i])]);
+  const distances = Object.keys(states).map((name) => [
+    name,
+    distance((i) => states[name].mean[i]),
+  ]);
   const [nearest] = distances.sort((one, other) => one[1] - other[1]);
   return nearest?.[1] < 0.9 * distance(() => centre) ? nearest[0] : null;
 }
@@ -90,18 +94,39 @@ export function statesCard(run, data) {
   const over = (title, layers, height) => chart(title, axis, layers, { group: "steps", height });
   const dots = { kind: "dots", label: "observed", color: "muted", values: data.values };
   const stateChart = (name, height) =>
-    over(titled(name), [...fan(states[name], "blue"), ...(name === followed ? [dots] : [])], height);
-  const others = Object.keys(states).filter((name) => name !== main).slice(0, MOST_CHARTS);
-  const ess = result.ess && over("Effective sample size", [{ kind: "line", color: "green", values: result.ess }], 130);
-  const summary = element("summary", {}, ess ? "Other states and the effective sample size" : "Other states");
+    over(
+      titled(name),
+      [...fan(states[name], "blue"), ...(name === followed ? [dots] : [])],
+      height,
+    );
+  const others = Object.keys(states)
+    .filter((name) => name !== main)
+    .slice(0, MOST_CHARTS);
+  const ess =
+    result.ess &&
+    over("Effective sample size", [{ kind: "line", color: "green", values: result.ess }], 130);
+  const summary = element(
+    "summary",
+    {},
+    ess ? "Other states and the effective sample size" : "Other states",
+  );
   const action = result.smoothed ? "Smoother" : result.forecast ? "Filter and forecast" : "Filter";
   return card(
     `${action}: ${data.name}`,
     run,
     figures(result, states, main, observed, unit),
-    !followed && over(titled(observed), returns ? returnsLayers(data.values, states.volatility) : [dots]),
+    !followed &&
+      over(titled(observed), returns ? returnsLayers(data.values, states.volatility) : [dots]),
     main && stateChart(main, followed ? 300 : 190),
-    result.forecast && forecastCharts(result, [main, !returns && observed].filter(Boolean), titled, data),
-    (ess || others.length > 0) && element("details", {}, summary, others.map((name) => stateChart(name)), ess),
+    result.forecast &&
+      forecastCharts(result, [main, !returns && observed].filter(Boolean), titled, data),
+    (ess || others.length > 0) &&
+      element(
+        "details",
+        {},
+        summary,
+        others.map((name) => stateChart(name)),
+        ess,
+      ),
   );
 }

@@ -9,7 +9,8 @@ import { ModelPanel } from "./model.js";
 import { LEVELS, statesCard } from "./states.js";
 
 const LONG_PARTICLE_STEPS = 5e7; // more than this runs as a job
-const LONGEST_POSTERIOR = 800; // in steps; past it the MLE is several times quicker, and as good here
+const LONGEST_POSTERIOR = 800; // in steps; past it the MLE is several times quicker
+const LONGEST_FIT = 2500; // of returns, about ten years; the latest are taken
 const PARTICLES = 10_000;
 const CURED_BY_PARTICLES = ["low_ess", "few_lineages"];
 const FOR_PRICES = "stochastic-volatility";
@@ -24,13 +25,26 @@ const fingerprint = (series) => JSON.stringify([model.model, model.theta(), seri
 
 async function fit(work, series, theta) {
   work.stage("Fitting");
-  const method = byId("fit-method").value || (series.values.length > LONGEST_POSTERIOR ? "mle" : "posterior");
-  const request = { model: model.model, theta, method, ...series.fields };
+  const [chosen, steps] = [byId("fit-method").value, series.values.length];
+  const method = chosen || (steps > LONGEST_POSTERIOR ? "mle" : "posterior");
+  const shortened = !chosen && model.name?.startsWith(FOR_PRICES) && steps > LONGEST_FIT;
+  const latest = {
+    series: series.values.slice(-LONGEST_FIT),
+    index: series.index?.slice(-LONGEST_FIT),
+  };
+  const request = { model: model.model, theta, method, ...(shortened ? latest : series.fields) };
   const run = await compute("fit", request, work, true);
   // Short enough to read and edit, but not rounded onto a bound such as phi = 1.
   const short = (value) => Number(value.toPrecision(Math.abs(value) > 0.999 ? 8 : 5));
-  model.fill(Object.fromEntries(Object.entries(run.result.theta).map(([name, value]) => [name, short(value)])));
-  lastFit = { run, fingerprint: fingerprint(series) };
+  model.fill(
+    Object.fromEntries(
+      Object.entries(run.result.theta).map(([name, value]) => [name, short(value)]),
+    ),
+  );
+  const remark =
+    shortened && "These are the latest. To fit all steps, choose a method under “Fit by”.";
+  lastFit = { card: () => fitCard(run, remark), fingerprint: fingerprint(series) };
+  output.show(lastFit.card());
 }
 
 async function estimateStates(work, series, action) {
@@ -42,10 +56,14 @@ async function estimateStates(work, series, action) {
   }
   const task = action === "smooth" ? "smooth" : "filter";
   const steps = series.values.length + (request.horizon ?? 0);
-  const runWith = (N) => compute(task, { ...request, N, ...series.fields }, work, N * steps > LONG_PARTICLE_STEPS);
+  const runWith = (N) =>
+    compute(task, { ...request, N, ...series.fields }, work, N * steps > LONG_PARTICLE_STEPS);
   const chosen = byId("particles").valueAsNumber;
   let run = await runWith(chosen || PARTICLES);
-  if (!chosen && run.result.diagnostics.problems.some(({ code }) => CURED_BY_PARTICLES.includes(code))) {
+  if (
+    !chosen &&
+    run.result.diagnostics.problems.some(({ code }) => CURED_BY_PARTICLES.includes(code))
+  ) {
     output.show(statesCard(run, series));
     work.stage("Trying more particles");
     run = await runWith(10 * PARTICLES);
@@ -67,11 +85,11 @@ function run(actions, { reveal = true } = {}) {
   output.run(async (work) => {
     const series = await data.load(work, model.describesReturns);
     const action = actions.find((name) => name in STAGES);
-    if (actions.includes("fit") && !(action && model.allHeld)) await fit(work, series, model.theta({ heldOnly: true }));
+    if (actions.includes("fit") && !(action && model.allHeld))
+      await fit(work, series, model.theta({ heldOnly: true }));
     else if (!model.complete) await fit(work, series, model.theta());
-    const fitted = lastFit?.fingerprint === fingerprint(series) && lastFit.run;
-    if (fitted) output.show(fitCard(fitted));
-    if (action) output.show(await estimateStates(work, series, action), fitted && fitCard(fitted));
+    const fitted = lastFit?.fingerprint === fingerprint(series);
+    if (action) output.show(await estimateStates(work, series, action), fitted && lastFit.card());
     if (reveal) output.reveal();
   }, showError);
 }
@@ -95,7 +113,7 @@ function chooseModel(name) {
 }
 
 function useFile() {
-  if (!modelPicked && !model.edited && model.model !== FOR_PRICES) model.choose(FOR_PRICES);
+  if (!modelPicked && !model.edited && model.name !== FOR_PRICES) model.choose(FOR_PRICES);
   model.fill({});
   run(["fit", "forecast"]);
 }
