@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from smc_engine.checks import check_choice, check_count
 from smc_engine.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.densities import Description, Family, check_coverage, resolve_densities
@@ -96,20 +94,13 @@ def report_constant(design: Design, outcome: Outcome, seed: int, *, means: bool)
     )
 
 
-def _normalize(log_weights: Array, log_peak: float) -> Array:
-    if log_peak == -np.inf:
-        return np.full_like(log_weights, np.nan)
-    weights = np.exp(log_weights - log_peak)
-    return np.asarray(weights / weights.sum())
-
-
 def _sample(design: Design, grid: Grid | None, seed: int, control: Control) -> ImportanceResult:
-    check_coverage(design.target, design.proposal)
+    check_coverage(design.target, design.proposal, control)
     if grid:
         grid = grid.settle(design, key_for(seed), control.span(0, 0))
         design = grid.attach(design)
     outcome = design.run(key_for(seed), control)
-    sums, dimension, log_weights = outcome.sums, design.target.dimension, outcome.log_weights
+    sums, dimension = outcome.sums, design.target.dimension
     if not sums.hits[0] and not design.plain:
         raise SmcError(
             f"None of the {design.count:,} samples fell where the target is positive, so there are "
@@ -125,8 +116,8 @@ def _sample(design: Design, grid: Grid | None, seed: int, control: Control) -> I
         expectations=dict(zip(design.expectations, estimates, strict=True)) or None,
         histogram=grid.histogram(design, sums) if grid else None,
         samples=None if outcome.samples is None else outcome.samples.T,
-        log_weights=log_weights,
-        weights=None if log_weights is None else _normalize(log_weights, sums.log_peak[0]),
+        log_weights=outcome.log_weights,
+        weights=outcome.weights,
     )
 
 

@@ -14,7 +14,7 @@ METHODS = ("importance",)
 
 def _by_importance(design: Design, seed: int) -> Plan[ConstantResult]:
     def execute(control: Control) -> ConstantResult:
-        check_coverage(design.target, design.proposal)
+        check_coverage(design.target, design.proposal, control)
         return report_constant(design, design.run(key_for(seed), control), seed, means=False)
 
     return Plan(design.cost(), execute)

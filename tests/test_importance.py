@@ -299,6 +299,7 @@ def correlated(cov):
         ({"N": 10**9, "samples": True}, "MB of memory"),
         ({"N": 10**12}, "core-seconds"),
         ({"D": 10**9}, "D must be"),
+        ({"proposal": mixture(*[normal()] * 100), "D": 10**5}, "10,000,000 coordinates"),
     ],
 )
 def test_bad_input_names_its_cause(refuse, fields, cause):

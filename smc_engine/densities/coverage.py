@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from smc_engine.control import UNLIMITED, Control
 from smc_engine.densities.families import Density, Family
 from smc_engine.densities.programs import sampler, scorer
 from smc_engine.errors import SmcError
@@ -57,7 +58,19 @@ def _candidates(target: Density, proposal: Family, inside: Array) -> Iterator[Ar
         yield np.where(np.reshape(suspect, (-1, 1)), moved[coordinate], inside)
 
 
-def check_coverage(target: Density, proposal: Family) -> None:
+def _batch_size(proposal: Family) -> int:
+    """0 if the proposal has density everywhere."""
+    if not proposal.discrete and np.isinf(proposal.boxes()).all(axis=(1, 2)).any():
+        return 0
+    return min(4096, max(32, _NUMBERS // proposal.dimension))
+
+
+def probed_points(proposal: Family) -> int:
+    """At most how many points `check_coverage` scores."""
+    return _batch_size(proposal) * (3 + min(proposal.dimension, _MOVED_COORDINATES))
+
+
+def check_coverage(target: Density, proposal: Family, control: Control = UNLIMITED) -> None:
     """Refuse a proposal that is found to miss part of the target. A NaN density counts as zero."""
     if isinstance(target, Family) and target.discrete != proposal.discrete:
         kinds = ("continuous", "discrete")
@@ -66,14 +79,14 @@ def check_coverage(target: Density, proposal: Family) -> None:
             f"the proposal {kinds[proposal.discrete]}. Choose a {kinds[target.discrete]} proposal.",
             code="proposal_misses_target",
         )
-    if not proposal.discrete and np.isinf(proposal.boxes()).all(axis=(1, 2)).any():
+    if not (count := _batch_size(proposal)):
         return
-    score, count = scorer(target, proposal), min(4096, max(32, _NUMBERS // target.dimension))
+    score, watch = scorer(target, proposal), control.span(0, 0)
     inside = sampler(target if isinstance(target, Family) else proposal)(count)
-    if (hits := score(inside)[0] > -np.inf).any():
+    if (hits := score(inside, control=watch)[0] > -np.inf).any():
         inside = inside[:, np.resize(np.flatnonzero(hits), count)]
     for points in _candidates(target, proposal, inside):
-        log_target, log_proposal = score(points)
+        log_target, log_proposal = score(points, control=watch)
         if (missed := (log_target > -np.inf) & (log_proposal == -np.inf)).any():
             witness = points[:, np.where(missed, log_target, -np.inf).argmax()]
             shown = ", ".join(f"{value:.10g}" for value in witness[:6])

@@ -28,6 +28,7 @@ FAMILIES = (*DISTRIBUTIONS, "multivariate_normal", "mixture")
 MAX_DIMENSION = 100_000
 MAX_COVARIANCE_DIMENSION = 2000
 MAX_COMPONENTS = 200
+_MAX_MIXTURE_FIELDS, _MAX_MIXTURE_COORDINATES = 5000, 2_000_000
 
 
 def _fields(place: str, description: Description, wanted: Collection[str]) -> None:
@@ -109,6 +110,12 @@ def _mixture(place: str, description: Description, dimension: int) -> Mixture:
     if not isinstance(parts, Sequence) or len(parts) != len(weights):
         raise SmcError(f"{place}.components must be a list as long as weights ({len(weights)}).")
     check_count(f"The length of {place}.components", len(parts), 1, MAX_COMPONENTS)
+    fields = sum(len(part) for part in parts if isinstance(part, Mapping))
+    if fields > _MAX_MIXTURE_FIELDS or len(parts) * dimension > _MAX_MIXTURE_COORDINATES:
+        raise LimitError(
+            f"{place}.components have {fields:,} fields and {len(parts) * dimension:,} coordinates "
+            f"in all; the limits are {_MAX_MIXTURE_FIELDS:,} and {_MAX_MIXTURE_COORDINATES:,}."
+        )
     if weights.min() < 0 or weights.max() == 0:
         raise SmcError(f"{place}.weights must not be negative, nor all zero.")
     components = [

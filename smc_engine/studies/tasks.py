@@ -71,7 +71,7 @@ def _importance(
     design = replace(_call(design_importance, **request, limits=limits), replicated=True)
 
     def execute(control: Control) -> Runs:
-        check_coverage(design.target, design.proposal)
+        check_coverage(design.target, design.proposal, control)
         sums = design.run(seed, control, replicates).sums
         values = [sums.z, sums.log_z, sums.ess, sums.hits / design.count]
         return Runs([*values, *(sums.mean.T if means else ())], int((sums.hits == 0).sum()))

@@ -102,10 +102,7 @@ def _pilot(design: Design, key: int, control: Control) -> tuple[Array, Array | N
         return sampler(design.target)(max(count, 100), key, control), None
     outcome = Design(design.target, design.proposal, count, keep=True).run(key, control)
     assert outcome.samples is not None
-    assert outcome.log_weights is not None
-    if not outcome.sums.hits[0]:
-        return outcome.samples, None
-    return outcome.samples, np.exp(outcome.log_weights - outcome.sums.log_peak[0])
+    return outcome.samples, outcome.weights if outcome.sums.hits[0] else None
 
 
 def _ranges(given: Any, count: int) -> Array:

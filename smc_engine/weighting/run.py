@@ -9,6 +9,7 @@ import numpy as np
 from smc_engine import cores
 from smc_engine.control import Control, Cost
 from smc_engine.densities import Density, Family
+from smc_engine.densities.coverage import probed_points
 from smc_engine.densities.expression import build
 from smc_engine.kernels.importance import Sampling, merge_parts, sample_parts
 from smc_engine.kernels.machine import Fault, prepare
@@ -33,6 +34,15 @@ class Outcome:
     tail: Array  # the largest finite log-weights, ascending
     log_weights: Array | None
     samples: Array | None  # coordinates × samples
+
+    @property
+    def weights(self) -> Array | None:
+        """With sum 1, or NaN if there is no hit."""
+        if self.log_weights is None:
+            return None
+        with np.errstate(all="ignore"):
+            weights = np.exp(self.log_weights - self.sums.log_peak[0])
+            return np.asarray(weights / weights.sum())
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,7 @@ class Design:
     def cost(self, runs: int = 1) -> Cost:
         program, members = self.program, cores.get_threads()
         samples = max(runs * whole_packs(self.count), program.lanes)
+        samples += probed_points(self.proposal)
         numbers = (3 * runs + members) * self.record_size + _PART_NUMBERS
         numbers += self.keep * self.count * (1 + self.coordinates)
         memory = 8 * numbers + scratch_bytes(program, program.lanes, members)
