@@ -16,9 +16,10 @@ from smc_engine.results import Array, Diagnostics, Estimate, Roles, Summary, dia
 from smc_engine.seeds import choose_seed, key_for
 from smc_engine.statespace import inputs, quasi, resuming, verdict
 from smc_engine.statespace.checkpoint import Checkpoint, decode
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.forecast import design_forecast, forecast
 from smc_engine.statespace.inputs import Column, Data, Index, ModelLike, Series, Theta
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.spares import borrowed_run
 
 METHODS = ("bootstrap", "sqmc")

@@ -20,8 +20,9 @@ from smc_engine.resampling import draw_ancestors
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
 from smc_engine.seeds import choose_seed, generator, key_for
 from smc_engine.statespace import inputs, verdict
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.run import FilterRun
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from smc_engine.language.distributions import DISTRIBUTIONS
 from smc_engine.language.expressions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def examples(pattern):
@@ -36,11 +38,17 @@ def test_a_python_example_runs(code, capsys):
 
 
 def test_the_readme_shows_the_answer_that_its_request_gets(post):
-    body, shown = re.search(r"-d '(.*?)'\n```.*?```json\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL).groups()
+    body, shown = re.search(
+        r"-d '(.*?)'\n```.*?```json\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL
+    ).groups()
     answer, shown = post("filter", **json.loads(body)), json.loads(shown.replace(", ...", ""))
     # Another processor may round, and so draw, differently.
-    assert shown["log_likelihood"]["value"] == pytest.approx(answer["log_likelihood"]["value"], abs=6 * answer["log_likelihood"]["se"])
-    assert shown["filtered"]["x"]["mean"][0] == pytest.approx(answer["filtered"]["x"]["mean"][0], abs=6 * answer["filtered"]["x"]["se"][0])
+    assert shown["log_likelihood"]["value"] == pytest.approx(
+        answer["log_likelihood"]["value"], abs=6 * answer["log_likelihood"]["se"]
+    )
+    assert shown["filtered"]["x"]["mean"][0] == pytest.approx(
+        answer["filtered"]["x"]["mean"][0], abs=6 * answer["filtered"]["x"]["se"][0]
+    )
     assert shown["diagnostics"] == answer["diagnostics"]
 
 
@@ -51,7 +59,9 @@ def test_links_lead_to_files_and_headings():
             assert page.exists(), (path.name, target)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles], (path.name, anchor)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles
+                ], (path.name, anchor)
 
 
 def test_the_language_page_lists_every_function_and_distribution():

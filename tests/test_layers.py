@@ -1,6 +1,7 @@
 """Imports go one way: service → engine → language → kernels."""
 
 import ast
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,10 @@ def test_no_text_reaches_pythons_own_compiler():
             if isinstance(node, ast.Name)
         }
         assert not names & {"eval", "exec", "compile", "pickle"}, path
+
+
+def test_every_package_goes_into_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    markers = [*ROOT.glob("service/**/__init__.py"), *ROOT.glob("smc_engine/**/__init__.py")]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in markers}
+    assert found | {"smc_engine.data"} <= set(listed)

@@ -9,8 +9,9 @@ from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.assembler import assemble
 from smc_engine.language.expressions import formula
 from smc_engine.language.graph import Graph, Node
+from smc_engine.language.lines import Line
 from smc_engine.language.lowering import Scope
-from smc_engine.language.model import Line, Model, check_model
+from smc_engine.language.model import Model, check_model
 from smc_engine.language.syntax import Reference
 from smc_engine.machines import Evaluator
 from smc_engine.results import Array

@@ -16,7 +16,8 @@ from smc_engine.fitting.maximum import climb
 from smc_engine.fitting.parameters import Space, with_priors
 from smc_engine.fitting.posterior import sample_posterior
 from smc_engine.fitting.search import Objective, expected_seconds, no_likelihood, start_values
-from smc_engine.language.model import Model, read_lines
+from smc_engine.language.lines import read_lines
+from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
 from smc_engine.seeds import choose_seed, generator

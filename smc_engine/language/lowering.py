@@ -8,7 +8,8 @@ from smc_engine.language.assembler import Program, assemble
 from smc_engine.language.expressions import Translator
 from smc_engine.language.graph import Graph, Node
 from smc_engine.language.laws import Law
-from smc_engine.language.model import Line, Model
+from smc_engine.language.lines import Line
+from smc_engine.language.model import Model
 from smc_engine.language.syntax import BEFORE, NOW, Reference
 
 STEP_NUMBER_ROW = 0  # of the series; the observed columns follow, and then the covariates
@@ -103,7 +104,7 @@ def running_sum(name: str) -> str:
     return f"sum({name})"
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=32)
 def start_program(model: Model, lattice: str = "", per_lane: bool = False) -> Program:
     """Draws the carried variables at time 0."""
     scope = Scope(model, graph := Graph())
@@ -115,7 +116,7 @@ def start_program(model: Model, lattice: str = "", per_lane: bool = False) -> Pr
     return assemble(graph, parameters * per_lane + outputs, len(parameters) * (not per_lane))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=32)
 def step_program(model: Model, shape: Shape) -> Program:
     """Takes particles from t - 1 to t."""
     scope = Scope(model, graph := Graph(shape.single_lane))
@@ -132,7 +133,7 @@ def step_program(model: Model, shape: Shape) -> Program:
     return assemble(graph, outputs, len(parameters) * (not shape.per_lane))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=32)
 def backward_program(
     model: Model, shape: Shape, reported: tuple[str, ...], moving: bool
 ) -> Program:

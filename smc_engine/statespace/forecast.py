@@ -9,8 +9,9 @@ from smc_engine.control import Control
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.lowering import Shape, running_sum
 from smc_engine.results import Summary
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Column, Data, check_columns
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.run import FilterRun
 
 
 def design_forecast(

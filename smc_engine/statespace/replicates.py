@@ -17,8 +17,9 @@ from smc_engine.kernels.structs import aligned
 from smc_engine.language.lowering import Shape
 from smc_engine.machines import first_fault
 from smc_engine.results import Array
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.run import FilterRun
 
 
 @dataclass(frozen=True)

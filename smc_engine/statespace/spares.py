@@ -7,7 +7,8 @@ import threading
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.design import Design
+from smc_engine.statespace.run import FilterRun
 
 _MAX_SPARES = 8
 _MAX_BYTES = 2_000_000

@@ -9,8 +9,9 @@ from smc_engine.control import UNLIMITED
 from smc_engine.errors import SmcError
 from smc_engine.language.lowering import Shape
 from smc_engine.results import Array, Problem, Summary
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
-from smc_engine.statespace.run import Design, FilterRun
+from smc_engine.statespace.run import FilterRun
 
 MIN_PARTICLES = 1000
 _MIN_ESS = 50  # on a single island
