@@ -2,6 +2,7 @@
 
 import io
 import threading
+import warnings
 from collections.abc import Callable
 
 import matplotlib
@@ -21,6 +22,9 @@ PLOTS: dict[str, Callable[[Json, Json], Figure]] = {
     "study": studies.plot_study,
     "resample": resampling.plot_resample,
 }
+
+# A letter that the font lacks is drawn as a box. The warning would put users' labels in the log.
+warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from font", UserWarning)
 
 _LOCK = threading.Lock()  # matplotlib's settings and fonts are shared by all threads
 
