@@ -51,6 +51,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         redoc_url=None,
         responses=ERROR_RESPONSES,
         lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # `Observer` costs less
         swagger_ui_parameters={
             "tryItOutEnabled": True,
             "syntaxHighlight": False,  # it takes seconds on a long answer

@@ -93,12 +93,19 @@ class Visit:
         gate = self.gate
         self._lane = gate.small if self._input_bytes <= _SMALL_INPUT_BYTES else gate.large
         self._turn = self._lane.join()
-        done = asyncio.get_running_loop().run_in_executor(gate.threads, self._in_thread, work)
-        watcher = asyncio.create_task(self._watch())
+        # Most requests end before watching their client would be worth its cost.
+        watchers: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            _CHECK_SECONDS, lambda: watchers.append(asyncio.create_task(self._watch()))
+        )
+        done = gate.threads.submit(self._in_thread, work)
+        done.add_done_callback(self._leave)
         try:
-            return await asyncio.shield(done)  # the thread must start, to give its turn back
+            return await asyncio.wrap_future(done)
         finally:
-            watcher.cancel()
+            timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()
 
     def move_to(self, lane: Lane) -> None:
         """From the work's thread: give up this turn, and wait for one in `lane`."""
@@ -116,14 +123,11 @@ class Visit:
 
     def _in_thread(self, work: Callable[[Control], Result]) -> Result:
         limits = self.gate.settings.max_direct_seconds, self.gate.memory.each
-        try:
-            self._wait()
-            self._cpu_at_start = time.thread_time()
-            return work(Control(*limits, self._on_progress, self._on_claim))
-        finally:
-            self._leave()
+        self._wait()
+        self._cpu_at_start = time.thread_time()
+        return work(Control(*limits, self._on_progress, self._on_claim))
 
-    def _leave(self) -> None:
+    def _leave(self, *_: object) -> None:
         if self._turn is not None:
             self._lane.leave(self._turn)
             self._turn = None
