@@ -9,6 +9,7 @@ from numba.extending import register_jitable
 from smc_engine.kernels import packs, samplers, streams, vector_math
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import Frame, Instruction, locate, read, source
+from smc_engine.kernels.normal_quantile import depth_of, quantile_at
 from smc_engine.kernels.packs import WIDTH, Pack, any_of, load, select, splat, store
 
 INSTRUCTIONS: dict[str, Kernel] = {}
@@ -204,11 +205,6 @@ def log_i0e(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
-def normal_quantile(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return streams.normal_quantile(a)
-
-
-@elementwise
 def draw_uniform(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return streams.uniform(frame.stream)
 
@@ -245,6 +241,15 @@ def exp(this: Instruction, frame: Frame) -> None:
     else:
         for i in range(0, count, WIDTH):
             store(out, i, vector_math.exp_of_reduced(vector_math.reduce_for_exp(read(a, i))))
+
+
+@instruction
+def normal_quantile(this: Instruction, frame: Frame) -> None:
+    out, a, count = locate(this.out, frame), source(this.a, frame), this.width * frame.lanes
+    for i in range(0, count, WIDTH):
+        store(out, i, depth_of(read(a, i)))
+    for i in range(0, count, WIDTH):
+        store(out, i, quantile_at(read(a, i), load(out, i)))
 
 
 @instruction

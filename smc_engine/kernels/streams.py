@@ -14,16 +14,11 @@ from smc_engine.kernels.packs import (
     WIDTH,
     Bits,
     Pack,
-    absolute,
-    any_of,
     bits_of,
-    copysign,
     counting_from,
     from_bits,
     load,
     multiply_add,
-    polynomial,
-    select,
     splat_bits,
     sqrt,
     store,
@@ -119,43 +114,3 @@ def normal_pair(squared_radius: Pack, turn: Pack) -> tuple[Pack, Pack]:
 @inline
 def normal(stream: Keys) -> Pack:
     return normal_pair(-2.0 * log_in_range(uniform(stream)), uniform(stream))[0]
-
-
-# fmt: off
-# Wichura (1988), algorithm AS 241: numerators and denominators, lowest power first.
-_CENTRE = (
-    (3.387132872796366608, 133.14166789178437745, 1971.5909503065514427, 13731.693765509461125,
-     45921.953931549871457, 67265.770927008700853, 33430.575583588128105, 2509.0809287301226727),
-    (1.0, 42.313330701600911252, 687.1870074920579083, 5394.1960214247511077,
-     21213.794301586595867, 39307.89580009271061, 28729.085735721942674, 5226.495278852854561),
-)
-_TAIL = (
-    (1.42343711074968357734, 4.6303378461565452959, 5.7694972214606914055, 3.64784832476320460504,
-     1.27045825245236838258, 0.24178072517745061177, 0.0227238449892691846, 7.745450142783414e-4),
-    (1.0, 2.05319162663775882187, 1.6763848301838038494, 0.68976733498510000455,
-     0.14810397642748007459, 0.0151986665636164572, 5.475938084995345e-4, 1.0507500716444168e-9),
-)
-_FAR_TAIL = (
-    (6.6579046435011037772, 5.4637849111641143699, 1.7848265399172913358, 0.29656057182850489123,
-     0.026532189526576123, 0.0012426609473880784, 2.7115555687434876e-5, 2.0103343992922881e-7),
-    (1.0, 0.59983220655588793769, 0.13692988092273580531, 0.0148753612908506148525,
-     7.868691311456132591e-4, 1.8463183175100547e-5, 1.4215117583164459e-7, 2.044263103389940e-15),
-)
-# fmt: on
-
-
-@inline
-def normal_quantile(level: Pack) -> Pack:
-    """For levels strictly between 0 and 1."""
-    offset = level - 0.5
-    centre = absolute(offset) <= 0.425
-    inner = multiply_add(-offset, offset, 0.180625)
-    depth = sqrt(-log_in_range(select(offset < 0.0, level, 1.0 - level)))
-    outer = depth - 1.6
-    above = select(centre, offset * polynomial(inner, _CENTRE[0]), polynomial(outer, _TAIL[0]))
-    below = select(centre, polynomial(inner, _CENTRE[1]), polynomial(outer, _TAIL[1]))
-    far = depth > 5.0
-    if any_of(far):
-        above = select(far, polynomial(depth - 5.0, _FAR_TAIL[0]), above)
-        below = select(far, polynomial(depth - 5.0, _FAR_TAIL[1]), below)
-    return copysign(above / below, offset)

@@ -69,7 +69,7 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
         yield Problem(
             "rough_quantile",
             f"At some steps fewer than {_MIN_TAIL_PARTICLES} effective particles lie beyond the most "
-            "extreme quantile, so it is rough there. The means and their errors hold. Raise N.",
+            "extreme quantile, so it is rough there. Raise N.",
             spoils=False,
         )
 
