@@ -6,6 +6,7 @@
 {"log_density": "-sum(x^2) / 2"}
 """
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -29,6 +30,7 @@ MAX_DIMENSION = 100_000
 MAX_COVARIANCE_DIMENSION = 2000
 MAX_COMPONENTS = 200
 _MAX_MIXTURE_FIELDS, _MAX_MIXTURE_COORDINATES = 5000, 2_000_000
+_Items = tuple[tuple[str, Any], ...]
 
 
 def _fields(place: str, description: Description, wanted: Collection[str]) -> None:
@@ -158,6 +160,28 @@ def resolve_densities(
     limits: TextLimits = DEFAULT_LIMITS,
 ) -> tuple[Density, Family]:
     """The checked target and proposal. By default, D is the length of their lists, or else 1."""
+    if _is_flat(target) and _is_flat(proposal):
+        return _resolve_flat(tuple(target.items()), tuple(proposal.items()), dimension, limits)
+    return _resolve(target, proposal, dimension, limits)
+
+
+def _is_flat(description: object) -> bool:
+    return isinstance(description, dict) and all(
+        type(value) in (str, int, float) for value in description.values()
+    )
+
+
+@functools.lru_cache(maxsize=16, typed=True)
+def _resolve_flat(
+    target: _Items, proposal: _Items, dimension: int | None, limits: TextLimits
+) -> tuple[Density, Family]:
+    """The same objects for the same description, so that their program is found again too."""
+    return _resolve(dict(target), dict(proposal), dimension, limits)
+
+
+def _resolve(
+    target: Description, proposal: Description, dimension: int | None, limits: TextLimits
+) -> tuple[Density, Family]:
     if dimension is None:
         dimension = next(_lengths(target), None) or next(_lengths(proposal), 1)
     dimension = check_count("D", dimension, 1, MAX_DIMENSION)

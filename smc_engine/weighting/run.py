@@ -26,6 +26,7 @@ TAIL_SIZE = 1000
 # An item is what one core takes at a time. Its size follows from the request alone.
 _ITEMS, _SHORTEST_ITEM_SECONDS, _LONGEST_ITEM_SECONDS = 24, 5e-5, 2e-3
 _PART_NUMBERS = 2**20  # in the records that wait to be merged
+_MAX_CACHED_DIMENSION = 100  # a cached program keeps its densities, and their matrices, alive
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,24 @@ class Outcome:
         with np.errstate(all="ignore"):
             weights = np.exp(self.log_weights - self.sums.log_peak[0])
             return np.asarray(weights / weights.sum())
+
+
+def _lower(
+    target: Density,
+    proposal: Family,
+    coordinates: int,
+    expectations: tuple[Expression, ...],
+    cell_of: Callable[[Graph, Node], Node] | None,
+) -> Program:
+    graph = Graph()
+    x, log_proposal = proposal.draw_scored(graph)
+    outputs = [graph.apply("subtract", target.checked_log_density(graph, x), log_proposal)]
+    outputs += [graph.slice(x, 0, coordinates)]
+    outputs += [build(expression, graph, x) for expression in expectations]
+    return assemble(graph, outputs + ([cell_of(graph, x)] if cell_of else []))
+
+
+_lower_once = functools.lru_cache(maxsize=8)(_lower)
 
 
 @dataclass(frozen=True)
@@ -73,13 +92,16 @@ class Design:
 
     @functools.cached_property
     def program(self) -> Program:
-        graph = Graph()
-        x, log_proposal = self.proposal.draw_scored(graph)
-        log_target = self.target.checked_log_density(graph, x)
-        outputs = [graph.apply("subtract", log_target, log_proposal)]
-        outputs += [graph.slice(x, 0, self.coordinates)]
-        outputs += [build(expression, graph, x) for expression in self.expectations.values()]
-        return assemble(graph, outputs + ([self.cell_of(graph, x)] if self.cell_of else []))
+        lower = (
+            _lower if self.cell_of or self.target.dimension > _MAX_CACHED_DIMENSION else _lower_once
+        )
+        return lower(
+            self.target,
+            self.proposal,
+            self.coordinates,
+            tuple(self.expectations.values()),
+            self.cell_of,
+        )
 
     @property
     def sample_seconds(self) -> float:
