@@ -2,14 +2,15 @@
 
 from smc_engine.checks import check_choice
 from smc_engine.control import Computation, Control, Plan
-from smc_engine.densities import Description, check_coverage
+from smc_engine.densities import Description, check_coverage, resolve_densities
 from smc_engine.importance import design_importance, report_constant
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.seeds import choose_seed, key_for
+from smc_engine.tempering.constant import by_tempering
 from smc_engine.weighting.evidence import ConstantResult
 from smc_engine.weighting.run import Design
 
-METHODS = ("importance",)
+METHODS = ("importance", "tempering")
 
 
 def _by_importance(design: Design, seed: int) -> Plan[ConstantResult]:
@@ -36,11 +37,12 @@ def normalizing_constant(
     Args:
         target: An unnormalized density, as in {"log_density": "-sum(x^2) / 2"}, or a family.
         proposal: A family that has density wherever the target has.
-        N: The number of samples; 100,000 by default.
+        N: The number of samples; 100,000 by default, or for tempering 2,000 to 8,000 by D.
         D: The number of coordinates; by default the length of the families' lists, or 1.
-        method: "importance" (default).
+        method: "importance" (default), or "tempering", which starts from the proposal.
         seed: Makes the result repeatable. One is chosen, and reported, if it is left out.
     """
-    check_choice("method", method or METHODS[0], METHODS)
+    if check_choice("method", method or METHODS[0], METHODS) == "tempering":
+        return by_tempering(*resolve_densities(target, proposal, D, limits), N, choose_seed(seed))
     design = design_importance(target, proposal, N=N, D=D, limits=limits)
     return _by_importance(design, choose_seed(seed))

@@ -13,8 +13,10 @@ class NormalizingRequest(DensityRequest):
     `diagnostics` says whether the standard errors hold.
     """
 
-    method: Literal["importance"] | None = None
-    """`importance` by default."""
+    method: Literal["importance", "tempering"] | None = None
+    """`importance` by default. `tempering` moves particles from the proposal to the target in
+    stages, and so copes with a poor proposal or a large `D`. Its default `N` is 2,000 to 8,000.
+    """
 
 
 class NormalizingResponse(ConstantAnswer):
@@ -38,6 +40,13 @@ NORMALIZING = Task(
             "target": {"log_density": "log(sum(x^2) <= 1)"},
             "proposal": {"family": "normal", "mean": 0, "sd": 0.4},
             "D": 5,
+            "seed": 1,
+        },
+        "A banana that no normal proposal fits, by tempering": {
+            "target": {"log_density": "-x[0]^2 / 200 - (x[1] + 0.1 * x[0]^2 - 10)^2 / 2"},
+            "proposal": {"family": "normal", "mean": 0, "sd": 30},
+            "D": 2,
+            "method": "tempering",
             "seed": 1,
         },
     },

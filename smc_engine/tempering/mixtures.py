@@ -12,7 +12,8 @@ from smc_engine.results import Array
 MAX_COMPONENTS = 8
 MAX_FULL_DIMENSION = 256  # above it, coordinates are taken as uncorrelated
 _ALWAYS_FULL_DIMENSION = 10
-_EM_ROUNDS = 25
+_EM_ROUNDS = 20
+_ENOUGH_POINTS = 400  # for each coordinate, to fit components with
 
 
 def log_sum(logs: Array) -> Array:
@@ -152,16 +153,19 @@ def _split(points: Array, memberships: Array) -> Array:
         squares = np.minimum(views * views, 1e6)
         skew, kurtosis = (squares * views) @ weights, (squares * squares) @ weights
         # Kurtosis less squared skew is 3 for a normal, and falls to 1 for two separate clusters.
-        oddness = row.sum() * (np.maximum(3 - kurtosis + skew**2, 0) + np.minimum(abs(skew), 1))
+        oddness = math.sqrt(row.sum()) * (
+            np.maximum(3 - kurtosis + skew**2, 0) + np.minimum(abs(skew), 1)
+        )
         if oddness.max() > best[0]:
-            best = oddness.max(), label, views[oddness.argmax()] > 0
+            view = oddness.argmax()
+            best = oddness.max(), label, views[view] > skew[view] / 2  # midway between two clusters
     _, label, side = best
     halves = memberships[label] * [side, ~side]
     return np.vstack([np.delete(memberships, label, axis=0), halves])
 
 
 def _refine(
-    points: Array, weights: Array, memberships: Array, size: float
+    points: Array, weights: Array, memberships: Array, size: float, price: float
 ) -> tuple[Mixture, Array, float] | None:
     """Expectation-maximization: the mixture, the new memberships and the mean log-density."""
     score = -math.inf
@@ -177,7 +181,7 @@ def _refine(
         logs = mixture.log_parts(mixture.distances(points))
         totals = log_sum(logs)
         memberships, before, score = weights * np.exp(logs - totals), score, float(totals @ weights)
-        if score - before < 2e-3:
+        if score - before < 2e-3 + price / 15:
             break
     return mixture, memberships, score
 
@@ -196,10 +200,13 @@ def fit_mixture(points: Array, log_weights: Array) -> Mixture:
         diagonal = _fit_diagonal(points, weights, size)
         if diagonal.log_volume - whole.log_volume < price:
             return Mixture(np.ones(1), (diagonal,))
+    if (stride := int(size / (_ENOUGH_POINTS * (dimension + 1)))) > 1:
+        points, weights = points[:, ::stride].copy(), weights[::stride] / weights[::stride].sum()
+        size, price = size / stride, price * stride
     mixture, memberships = Mixture(np.ones(1), (whole,)), weights[None]
     score = float(mixture.log_density(points) @ weights)
     while len(memberships) < MAX_COMPONENTS:
-        larger = _refine(points, weights, _split(points, memberships), size)
+        larger = _refine(points, weights, _split(points, memberships), size, price)
         if larger is None or larger[2] - score < price + 0.01:
             break
         mixture, memberships, score = larger

@@ -18,7 +18,8 @@ from smc_engine.language.graph import Graph
 from smc_engine.machines import Evaluator
 from smc_engine.results import Array
 from smc_engine.seeds import draw_keys
-from smc_engine.tempering.mixtures import Component, Mixture, choose_rows, log_sum
+from smc_engine.tempering.guides import Guide
+from smc_engine.tempering.mixtures import Component, Mixture, choose_rows, log_sum, normalized
 
 # At each point, the base's log-density and the log-likelihood. The second may be the log of an
 # unbiased estimate, and is -inf wherever the first is.
@@ -35,6 +36,9 @@ class Population:
     points: Array
     log_base: Array
     log_likelihood: Array
+
+    def log_target(self, temperature: float) -> Array:
+        return self.log_base + temperature * self.log_likelihood
 
     def select(self, indices: NDArray[np.int64]) -> "Population":
         points = self.points.take(indices, axis=1)
@@ -59,13 +63,14 @@ def _diagonal_step(part: Component) -> Evaluator:
 
 
 class Mover:
-    """Moves a population in place, and leaves base × likelihood^temperature invariant."""
+    """Moves a population in place, and leaves base × likelihood^temperature × tilt invariant."""
 
     def __init__(
-        self, population: Population, score: Score, temperature: float, mixture: Mixture
+        self, population: Population, score: Score, temperature: float, guide: Guide
     ) -> None:
         self._population, self._score = population, score
-        self._temperature, self._mixture = temperature, mixture
+        self._temperature, self._mixture = temperature, (mixture := guide.mixture)
+        self._log_favours = guide.log_favours
         self._distances = mixture.distances(population.points)
         first = mixture.components[0]
         self._diagonal = _diagonal_step(first) if first.factor.ndim == 1 else None
@@ -75,7 +80,8 @@ class Mover:
     ) -> tuple[Array, Array]:
         """The new points and their distances."""
         mixture, points, local = self._mixture, self._population.points, strides > 0
-        labels = choose_rows(np.where(local, memberships, mixture.shares[:, None]), random)
+        shares = normalized(np.log(mixture.shares)[:, None] + self._log_favours)
+        labels = choose_rows(np.where(local, memberships, shares), random)
         df = np.array([part.df for part in mixture.components])[labels]
         distances = self._distances[labels, np.arange(len(labels))]
         variances = (df + local * distances) / random.chisquare(df + local * len(points))
@@ -98,9 +104,9 @@ class Mover:
         """
         now, mixture = self._population, self._mixture
         parts = mixture.log_parts(self._distances)
-        log_reference = log_sum(parts)
+        log_reference = log_sum(parts)  # the tilted target over the favoured mixture has no tilt
         strides = random.choice(len(odds), len(log_reference), p=odds)
-        points, distances = self._propose(strides, np.exp(parts - log_reference), random)
+        points, distances = self._propose(strides, normalized(parts + self._log_favours), random)
         log_base, log_likelihood = self._score(points, random)
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two dead points, rejects
             log_ratio = self._temperature * (log_likelihood - now.log_likelihood)

@@ -14,11 +14,10 @@ from smc_engine.errors import SmcError
 from smc_engine.resampling import draw_ancestors
 from smc_engine.results import Array, Estimate
 from smc_engine.seeds import draw_keys
+from smc_engine.tempering.guides import Guide, fit_guide
 from smc_engine.tempering.meter import Meter
 from smc_engine.tempering.mixtures import (
-    Mixture,
     effective_size,
-    fit_mixture,
     fitting_seconds,
     log_sum,
     normalized,
@@ -31,8 +30,13 @@ from smc_engine.tempering.moves import (
     better_odds,
     moving_seconds,
 )
+from smc_engine.weighting.tails import pareto_k
 
 MAX_STAGES = 2000
+SMALLEST_ROOM = 1e-12  # below temperature 1
+_LAST_GAIN = 0.08  # of the best particles' log-weights on the median's, in the last stage
+_MAX_STAGE_REFITS, _MAX_REFITS, _CALM_ROUNDS = 12, 40, 3
+_FEW_STRAYS = 4e-4
 _MAX_STARTS = 30  # batches of draws from the base, in search of points that have a likelihood
 
 
@@ -54,15 +58,18 @@ class Effort:
     kept_share: float  # of the effective sample size, from one temperature to the next
     memory: float  # a stage moves until particles keep only this share of their positions,
     max_moves: int  # or this many times
+    # Approach temperature 1 slowly, as is needed if the target can have heavier tails than the base.
+    wary: bool = False
 
 
 @dataclass(frozen=True)
 class Stage:
     temperature: float
-    mixture: Mixture
+    guide: Guide
     odds: Array  # of each stride
     moves: int
     memory: float  # what the pilot's particles kept of their positions
+    strays: float  # the share of the target that they found beyond the guide
 
 
 def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
@@ -79,6 +86,15 @@ def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
     return math.exp(low)
 
 
+def _wary_rise(rise: float, room: float, log_likelihood: Array, log_weights: Array) -> float:
+    """Mass in the base's far tails appears only close to temperature 1, unannounced by the ESS."""
+    weights = normalized(log_weights)
+    middle, top = np.quantile(log_likelihood, [0.5, 0.9999], weights=weights, method="inverted_cdf")
+    if room * (top - middle) < _LAST_GAIN or room < SMALLEST_ROOM:
+        return rise
+    return min(rise, 0.6 * room)
+
+
 def _resample(log_weights: Array, random: np.random.Generator) -> np.typing.NDArray[np.int64]:
     key = int(draw_keys(random, 1)[0])
     return draw_ancestors(log_weights - log_weights.max(), len(log_weights), key)
@@ -92,6 +108,7 @@ class Pilot:
     ) -> None:
         self._bridge, self._effort, self._random, self._meter = bridge, effort, random, meter
         self.temperature = 0.0
+        self._log_tilt, self._refits = np.zeros(effort.count), 0
         self.stages: list[Stage] = []
         self.population = self._start()
 
@@ -110,7 +127,7 @@ class Pilot:
         return whole.select(np.arange(count) % len(whole.log_base)) if self.alive else whole
 
     def advance(self) -> None:
-        effort, random, now = self._effort, self._random, self.population
+        now = self.population
         if len(self.stages) == MAX_STAGES:
             raise SmcError(
                 f"Tempering reached only temperature {self.temperature:.3g} in {MAX_STAGES:,} "
@@ -118,22 +135,54 @@ class Pilot:
                 code="tempering_stalled",
             )
         room = 1 - self.temperature
-        rise = next_rise(now.log_likelihood, room, effort.kept_share)
+        rise = next_rise(now.log_likelihood, room, self._effort.kept_share)
+        if self._effort.wary:
+            rise = _wary_rise(rise, room, now.log_likelihood, -self._log_tilt)
         self.temperature = 1.0 if rise == room else self.temperature + rise
-        log_weights = rise * now.log_likelihood
+        stage = self._move(rise * now.log_likelihood)
+        self.stages.append(self._explore(stage) if self._effort.wary else stage)
+
+    @property
+    def restless(self) -> bool:
+        """Whether the particles kept finding new parts of the target for as long as they could."""
+        return self._refits == _MAX_REFITS
+
+    def _explore(self, stage: Stage) -> Stage:
+        """Refit until the guide reaches as far as the target, or the frozen run will lag behind."""
+        calm = 0
+        for _ in range(min(_MAX_STAGE_REFITS, _MAX_REFITS - self._refits) * (self.temperature < 1)):
+            calm = (calm + 1) * (stage.strays < _FEW_STRAYS)
+            # Particles creep along a thin ridge, with pauses, so one calm round proves little.
+            if calm >= (_CALM_ROUNDS if self._refits and self.temperature > 0.8 else 1):
+                break
+            self._refits += 1
+            stage = self._move(np.zeros(self._effort.count))
+        return stage
+
+    def _move(self, log_weights: Array) -> Stage:
+        """Fit a guide, resample, and move."""
+        effort, random, now = self._effort, self._random, self.population
         self._meter.spend(fitting_seconds(*now.points.shape))
-        mixture = fit_mixture(now.points, log_weights)
-        self.population = now.select(_resample(log_weights, random))
-        mover = Mover(self.population, self._bridge.score, self.temperature, mixture)
+        guide = fit_guide(now.points, log_weights, now.log_target(self.temperature), self._log_tilt)
+        log_weights = log_weights + guide.log_tilt(now.points) - self._log_tilt
+        before, now = now.points, now.select(_resample(log_weights, random))
+        self.population = now
+        mover = Mover(now, self._bridge.score, self.temperature, guide)
         odds = self.stages[-1].odds if self.stages else EVEN_ODDS
         record, memory, moves = np.zeros((2, len(odds))), 1.0, 0
         while memory > effort.memory and moves < effort.max_moves:
-            self._meter.spend(moving_seconds(mixture, effort.count))
+            self._meter.spend(moving_seconds(guide.mixture, effort.count))
             tried, forgotten = mover.move(odds, random)
             record += tried, forgotten
             odds, moves = better_odds(*record), moves + 1
             memory *= 1 - forgotten.sum() / effort.count
-        self.stages.append(Stage(self.temperature, mixture, odds, moves, memory))
+        self._log_tilt = guide.log_tilt(now.points)
+        # One component that needs no patch is as good as a guide gets.
+        plain = len(guide.mixture.shares) == 1 or not effort.wary
+        strays = (
+            0 if plain else guide.stray_mass(now.points, now.log_target(self.temperature), before)
+        )
+        return Stage(self.temperature, guide, odds, moves, memory, strays)
 
 
 @dataclass(frozen=True)
@@ -141,6 +190,7 @@ class Tempered:
     log_constants: Array  # each island's estimate of the likelihood's mean under the base
     nonzero_fraction: float  # of the draws from the base
     ess: float  # the smallest over the stages, summed over the islands
+    pareto_k: float  # of the weights at that stage
 
 
 def run_frozen(
@@ -156,22 +206,34 @@ def run_frozen(
     members = np.array_split(np.arange(count), islands)
     nonzero = float(np.mean(now.log_likelihood > -np.inf))
     log_constants, temperature, ess = np.zeros(islands), 0.0, float(count)
+    hardest = log_tilt = np.zeros(count)
     for stage in stages:
         # A rise lost to rounding must still leave a dead point at -inf.
         log_weights = max(stage.temperature - temperature, 1e-320) * now.log_likelihood
+        if (size := sum(effective_size(log_weights[own]) for own in members)) < ess:
+            ess, hardest = size, log_weights
+        log_weights = log_weights - log_tilt
+        if stage is not stages[-1]:
+            log_weights += stage.guide.log_tilt(now.points)
         temperature, ancestors = stage.temperature, np.arange(count)
-        ess = min(ess, sum(effective_size(log_weights[own]) for own in members))
         for island, own in enumerate(members):
             log_constants[island] += log_sum(log_weights[own]) - math.log(len(own))
             if log_constants[island] > -np.inf:
                 ancestors[own] = own[_resample(log_weights[own], random)]
         if stage is not stages[-1]:
             now = now.select(ancestors)
-            mover = Mover(now, bridge.score, temperature, stage.mixture)
+            mover = Mover(now, bridge.score, temperature, stage.guide)
             for _ in range(stage.moves):
-                meter.spend(moving_seconds(stage.mixture, count))
+                meter.spend(moving_seconds(stage.guide.mixture, count))
                 mover.move(stage.odds, random)
-    return Tempered(log_constants, nonzero, ess)
+            log_tilt = stage.guide.log_tilt(now.points)
+    return Tempered(log_constants, nonzero, ess, _tail_shape(hardest))
+
+
+def _tail_shape(log_weights: Array) -> float:
+    """Pareto k; NaN if there are too few different weights."""
+    alive = np.sort(log_weights[log_weights > -np.inf])
+    return pareto_k(alive, len(alive)) if len(alive) else math.nan
 
 
 def log_mean(logs: Array) -> Estimate:

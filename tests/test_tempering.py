@@ -1,0 +1,145 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.fitting import INTEGRALS
+from smc_engine import Control, Cost, LimitError, normalizing_constant
+from smc_engine.seeds import generator
+from smc_engine.tempering.guides import Guide
+from smc_engine.tempering.meter import Meter
+from smc_engine.tempering.mixtures import Component, Mixture, fit_mixture
+from smc_engine.tempering.moves import EVEN_ODDS, Mover, Population
+from smc_engine.tempering.sampler import Bridge, Effort, Pilot, log_mean, run_frozen
+from tests.oracles import assert_within
+
+NORMAL = {"family": "normal", "mean": 0, "sd": 1}
+
+
+def codes(result):
+    return [problem.code for problem in result.diagnostics.problems]
+
+
+def temper(log_density, proposal=NORMAL, **options):
+    target = {"log_density": log_density}
+    return normalizing_constant(target, proposal, method="tempering", seed=1, **options)
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_hard_integrals_with_default_settings(post, name):
+    request, exact = INTEGRALS[name]
+    answer = post("normalizing-constant", **request, method="tempering", seed=1)
+    assert_within(answer["log_Z"], exact)
+    assert answer["log_Z"]["se"] <= 0.3
+    assert answer["diagnostics"]["reliable"]
+    assert answer["method"] == "tempering"
+
+
+def test_the_skewed_integral_has_its_published_value():
+    assert INTEGRALS["skewed"][1] == pytest.approx(-11.874662, abs=1e-6)
+
+
+def test_a_target_with_heavier_tails_than_the_proposal():
+    assert_within(temper("-log(1 + x^2)").log_Z, math.log(math.pi))
+
+
+def test_an_indicator_counts_the_draws_that_miss_it():
+    result = temper("log(0 <= x <= 4)")
+    assert_within(result.Z, 4)
+    assert result.nonzero_fraction == pytest.approx(0.5, abs=0.02)
+
+
+def test_without_a_hit_z_is_zero_and_unreliable(post):
+    target = {"log_density": "log(50 <= x <= 51)"}
+    answer = post("normalizing-constant", target=target, proposal=NORMAL, method="tempering")
+    assert (answer["Z"]["value"], answer["log_Z"]["value"]) == (0, None)
+    assert not answer["diagnostics"]["reliable"]
+
+
+def test_an_infinite_integral_is_not_reliable():
+    assert "heavy_tailed_weights" in codes(temper("0 * x", N=1000))
+
+
+def test_few_particles_are_not_reliable():
+    assert codes(temper("-x^2", N=64)) == ["too_few_particles"]
+
+
+@pytest.mark.parametrize(
+    ("target", "proposal", "cause"),
+    [
+        ("log(x)", NORMAL, "target.log_density"),
+        ("-x^2", {"family": "uniform", "low": 0, "high": 1}, "does not cover"),
+        ("-x^2", {"family": "poisson", "rate": 3}, "cannot be discrete"),
+    ],
+)
+def test_bad_input_is_refused(refuse, target, proposal, cause):
+    body = {"target": {"log_density": target}, "proposal": proposal, "method": "tempering"}
+    assert cause in refuse("normalizing-constant", **body)["detail"]
+
+
+def test_threads_do_not_change_the_numbers(threads):
+    results = []
+    for count in (1, 3):
+        threads(count)
+        results.append(temper("-0.6 * sum(x^2)", D=300, N=1000).log_Z)
+    assert results[0] == results[1]
+
+
+def test_work_past_the_first_estimate_is_claimed():
+    far = {"log_density": "-(x - 100)^2 / 2"}
+    plan = normalizing_constant.plan(far, NORMAL, method="tempering", seed=1)
+    with pytest.raises(LimitError):
+        plan.run(Control(max_seconds=2 * plan.cost.seconds))
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_moves_keep_the_tilted_target_under_a_poor_guide(diagonal):
+    random, count = generator(1), 40_000
+    if diagonal:
+        mixture = Mixture(np.ones(1), (Component(np.ones((2, 1)), np.array([0.6, 2.0]), 5.0),))
+    else:
+        factor = np.array([[0.7, 0], [0.5, 1.5]])
+        parts = (
+            Component(np.ones((2, 1)), factor, 5.0),
+            Component(-np.ones((2, 1)), np.eye(2), 3.0),
+        )
+        mixture = Mixture(np.array([0.8, 0.2]), parts)
+    guide = Guide(mixture, np.arange(len(mixture.shares))[:, None] * 1.5)
+
+    def score(points, _):  # times the tilt, a standard normal
+        return -guide.log_tilt(points), -(points**2).sum(axis=0)
+
+    points = random.standard_normal((2, count))
+    population = Population(points, *score(points, random))
+    mover = Mover(population, score, 0.5, guide)
+    for _ in range(10):
+        mover.move(EVEN_ODDS, random)
+    assert (population.points != points).mean() > 0.99
+    assert min(stats.kstest(row, "norm").pvalue for row in population.points) > 1e-4
+
+
+def test_a_mixture_finds_clusters_and_is_a_density():
+    random = generator(2)
+    points = random.standard_normal((3, 3000)) + np.outer([8, 0, 0], np.arange(3000) < 600)
+    mixture = fit_mixture(points, np.zeros(3000))
+    assert sorted(mixture.shares) == pytest.approx([0.2, 0.8], abs=0.01)
+    draws = mixture.draw(20_000, random)
+    log_weights = stats.norm.logpdf(draws).sum(axis=0) - mixture.log_density(draws)
+    assert_within(log_mean(log_weights), 0)
+
+
+def test_a_noisy_unbiased_likelihood_gives_the_exact_constant():
+    def score(points, random):
+        noise = random.standard_normal(points.shape[1]) - 0.5
+        exact = stats.norm.logpdf(1, points, 0.1).sum(axis=0)
+        return stats.norm.logpdf(points).sum(axis=0), exact + noise
+
+    bridge = Bridge(lambda count, random: random.standard_normal((2, count)), score)
+    meter, random = Meter(Control(), Cost(0, 0)), generator(3)
+    pilot = Pilot(bridge, Effort(1000, kept_share=0.7, memory=0.2, max_moves=10), random, meter)
+    while pilot.temperature < 1:
+        pilot.advance()
+    estimate = log_mean(run_frozen(bridge, pilot.stages, 16_000, 16, random, meter).log_constants)
+    assert_within(estimate, 2 * stats.norm.logpdf(1, 0, math.sqrt(1.01)))
+    assert estimate.se < 0.05
