@@ -89,7 +89,7 @@ def _posterior(client: Client, series: Array, seeds: range) -> float:
         worst = min(parameter["ess"] for parameter in answer["parameters"].values())
         rates.append(worst / seconds)
         print(f"posterior, seed {seed}: {seconds:.2f} s, worst ESS {worst:,.0f}")
-    return statistics.median(rates)
+    return float(statistics.median(rates))
 
 
 def _maximum(client: Client, series: Array, seeds: range) -> None:

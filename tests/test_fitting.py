@@ -186,7 +186,10 @@ def test_the_epidemic_fits_and_its_theta_is_ready_for_the_filter(post):
 
 
 def test_the_leverage_model_fits_though_its_prior_overflows():
-    model, truth = "stochastic-volatility-leverage", dict(phi=0.9, sigma=0.4, beta=0.8, rho=-0.7)
+    model, truth = (
+        "stochastic-volatility-leverage",
+        {"phi": 0.9, "sigma": 0.4, "beta": 0.8, "rho": -0.7},
+    )
     result = fit(model, simulate(model, truth, 250, observed=["y"], seed=1).series, seed=1)
     assert_covers(result, truth)
     assert result.parameters["rho"].quantiles[0.95] < 0
@@ -194,7 +197,7 @@ def test_the_leverage_model_fits_though_its_prior_overflows():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_both_labellings_of_two_regimes_are_found(seed):
-    series = simulate(SWITCHING, dict(p=0.9, q=0.8, low=-1, high=3), 120, seed=1).series
+    series = simulate(SWITCHING, {"p": 0.9, "q": 0.8, "low": -1, "high": 3}, 120, seed=1).series
     result = fit(SWITCHING, series, seed=seed)
     low, high = np.array(result.draws["low"]), np.array(result.draws["high"])
     assert np.mean(low < high) == pytest.approx(0.5, abs=0.08)
@@ -314,7 +317,7 @@ def test_threads_do_not_change_the_numbers(threads, method):
 
 
 def test_progress_rises_and_growing_work_is_claimed():
-    plan, progress, claims = fit.plan("sir", "influenza", ess=5000, seed=1), [], []
+    plan, progress, claims = fit.plan("sir", "influenza", ess=8000, seed=1), [], []
     plan.run(Control(on_progress=progress.append, on_claim=claims.append))
     assert np.diff(progress).min() > -1e-12
     assert len(set(progress)) > 10

@@ -152,7 +152,7 @@ class _Sampler:
         affordable = int(_SAMPLING_SECONDS * 1000 / self.seconds(1000))
         most = min(max(affordable, _MIN_DRAWS), _MAX_DRAWS)
         planned = min(most, math.ceil(wanted / efficiency))
-        memory = 8 * most * (6 * len(self.objective.space.names) + 40)
+        memory = 8 * min(most, 6 * planned) * (6 * len(self.objective.space.names) + 40)
         self.objective.meter.expect(self.seconds(planned), 0.9, memory)
         sample = self.draw(proposal, max(100, planned * 2 // 3))
         while (ess := self.worst_ess(sample)) < wanted:

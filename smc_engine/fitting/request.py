@@ -1,7 +1,7 @@
 """`fit`: checks what is asked for, and runs the search that answers it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,6 +97,12 @@ def _check_free(space: Space, method: str, start: Mapping[str, float]) -> None:
             )
 
 
+def _check_inside(space: Space, points: Array, names: Collection[str]) -> None:
+    for name, row in zip(space.free, points, strict=True):
+        if name in names and name in space.priors and not np.isfinite(row).any():
+            raise space.priors[name].error(f"The start of {name} is outside this prior's bounds.")
+
+
 def _zero_problems(data: Data) -> Iterator[Problem]:
     for name, values in verdict.centred_columns(data):
         if (zeros := int(np.sum(values == 0))) and data.roles.latent:
@@ -117,10 +123,11 @@ def _maximize(
     meter: Meter,
 ) -> Answer:
     objective = Objective(space, likelihood, meter)
+    # A bound may depend on a parameter that has no start, so those are drawn many times.
+    given = np.array([[start.get(name, np.nan)] for name in space.free])
+    _check_inside(space, space.points(np.tile(given, 1000)), start)
     point = space.points(start_values(space, start, likelihood, random, meter))[:, 0]
-    for name, coordinate in zip(space.free, point, strict=True):
-        if not math.isfinite(coordinate):
-            raise space.priors[name].error(f"The start of {name} is outside this prior's bounds.")
+    _check_inside(space, point[:, None], space.free)
     if objective.score(np.tile(point[:, None], 4), random)[1].max() == -np.inf:
         objective.explain(point, random)
     return answers.describe_peak(objective, climb(objective, point, random), random)

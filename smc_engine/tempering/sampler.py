@@ -35,7 +35,7 @@ from smc_engine.weighting.tails import pareto_k
 MAX_STAGES = 2000
 SMALLEST_ROOM = 1e-12  # below temperature 1
 _LAST_GAIN = 0.08  # of the best particles' log-weights on the median's, in the last stage
-_MAX_STAGE_REFITS, _MAX_REFITS, _CALM_ROUNDS = 12, 40, 3
+_MAX_STAGE_REFITS, _MAX_REFITS, _CALM_ROUNDS = 12, 60, 3
 _FEW_STRAYS = 4e-4
 _MAX_STARTS = 30  # batches of draws from the base, in search of points that have a likelihood
 
