@@ -20,7 +20,7 @@ _WORTH_SHARING_SECONDS = 3e-4
 MAX_THREADS = 256
 
 _lock = threading.Lock()
-_threads = 1
+_threads = 0  # not chosen yet
 _busy = 0
 _helpers: ThreadPoolExecutor
 
@@ -41,6 +41,9 @@ def set_threads(count: int) -> None:
 
 def get_threads() -> int:
     """How many threads computations use: `SMC_THREADS`, or the cores this process may run on."""
+    if not _threads:
+        cores = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)
+        set_threads(int(os.environ.get("SMC_THREADS") or cores))
     return _threads
 
 
@@ -61,7 +64,7 @@ def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[T
     _ = kernel.address  # compiled before any helper starts to spin
     wanted = members if seconds > _WORTH_SHARING_SECONDS else 1
     with _lock:
-        size = max(1, min(wanted, _threads - _busy))
+        size = max(1, min(wanted, get_threads() - _busy))
         _busy += size
     counters = aligned(FIRST_RANGE + size * COUNTER_STRIDE, np.int64)
     try:
@@ -91,6 +94,3 @@ def run_items(kernel: Kernel, job: Struct, count: int, members: int, seconds: fl
 _start_afresh()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
-set_threads(
-    int(os.environ.get("SMC_THREADS") or min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS))
-)

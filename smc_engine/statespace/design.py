@@ -12,7 +12,7 @@ from smc_engine.language.model import Model
 from smc_engine.machines import scratch_bytes
 from smc_engine.statespace.inputs import Data
 
-_BATCHES = 32
+_BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
 
 
 @dataclass(frozen=True)
