@@ -168,6 +168,24 @@ def test_the_unit_of_the_returns_does_not_matter(returns):
             assert abs(first.mean - second.mean) < 4 * math.hypot(first.se, second.se)
 
 
+@pytest.mark.parametrize(("level", "unit"), [(1, 0.01), (1e6, 1e4)])
+def test_the_local_level_prior_suits_any_usual_unit(level, unit):
+    series = level + unit * (np.cumsum(X) + Y - 1 - 2 * X)
+    result = fit("local-level", series, ess=300, seed=1)
+    assert_covers(result, {"level_sd": unit, "noise_sd": 0.5 * unit, "start": level})
+    assert result.parameters["level_sd"].sd < 0.3 * unit
+
+
+def test_a_prior_line_can_add_a_derived_parameter():
+    result = fit(NORMAL, Y, prior=[*PRIORS, "ratio = m / s"], method="mle", seed=1)
+    ratio = Y.mean() / Y.std()
+    assert result.parameters["ratio"].value == pytest.approx(ratio, rel=1e-4)
+    assert result.parameters["ratio"].sd == pytest.approx(
+        ((1 + ratio**2 / 2) / 60) ** 0.5, rel=0.01
+    )
+    assert list(result.theta) == ["m", "s"]
+
+
 def test_exact_zeros_give_the_interior_mode(returns):
     series = np.where(np.arange(200) % 25 == 3, 0, returns)
     result = fit(series=series, method="mle", seed=1)
@@ -273,6 +291,7 @@ def test_a_maximum_that_is_no_peak_is_reported(model, code):
 
 def test_a_posterior_that_the_filter_cannot_reach_is_reported(monkeypatch):
     monkeypatch.setattr("smc_engine.fitting.likelihood._MAX_PARTICLES", 32)
+    monkeypatch.setattr("smc_engine.fitting.posterior._MAX_DRAWS", 5000)
     model = ["s ~ uniform(1, 2)", "x[t] ~ normal(0, s)", "y[t] ~ normal(x[t], 0.003)"]
     result = fit(model, X[:8], seed=1)
     assert "not_converged" in codes(result)

@@ -16,7 +16,7 @@ from smc_engine.results import Array
 
 _CENTRE_RUNS = 10
 _MAX_CUBIC_DIMENSION = 5
-_ROUGH_VARIANCE, _FINE_VARIANCE, _FINEST_VARIANCE = 0.36, 0.12, 0.015
+_ROUGH_VARIANCE, _FINE_VARIANCE, _FINEST_VARIANCE = 0.36, 0.12, 0.01
 _CHEAP_RUN_SECONDS = 0.015  # up to which the finest variance is worth having
 _LONGEST_ANGLE = 0.2  # of an axis along a coordinate that is folded at both ends
 

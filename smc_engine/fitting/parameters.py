@@ -53,7 +53,7 @@ _FOLDED = (
 
 
 def with_priors(model: Model, lines: Sequence[Line]) -> Model:
-    """The model with `lines` in place of its own lines for the same names."""
+    """The model with `lines` in place of its own lines for the same names, or beside them."""
     known = [*model.parameters, *model.constants]
     read = {reference.name for line in lines for reference in line.reads}
     for line in lines:
@@ -62,7 +62,7 @@ def with_priors(model: Model, lines: Sequence[Line]) -> Model:
             raise line.error(
                 f"prior takes lines for parameters only, and {line.target} is not one."
             )
-        if name not in known and name not in read:
+        if line.distribution and name not in known and name not in read:
             raise line.error(f"The model has no parameter '{name}'.{did_you_mean(name, known)}")
     replaced = {line.target for line in lines}
     kept = [line for line in model.lines if line.target not in replaced]

@@ -37,6 +37,7 @@ SMALLEST_ROOM = 1e-12  # below temperature 1
 _LAST_GAIN = 0.08  # of the best particles' log-weights on the median's, in the last stage
 _MAX_STAGE_REFITS, _MAX_REFITS, _CALM_ROUNDS = 12, 60, 3
 _FEW_STRAYS = 4e-4
+_MAX_CATCH_UPS = 30
 _MAX_STARTS = 30  # batches of draws from the base, in search of points that have a likelihood
 
 
@@ -70,6 +71,7 @@ class Stage:
     moves: int
     memory: float  # what the pilot's particles kept of their positions
     strays: float  # the share of the target that they found beyond the guide
+    climbing: bool  # whether they still gained density, and so lag behind the temperature
 
 
 def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
@@ -140,6 +142,10 @@ class Pilot:
             rise = _wary_rise(rise, room, now.log_likelihood, -self._log_tilt)
         self.temperature = 1.0 if rise == room else self.temperature + rise
         stage = self._move(rise * now.log_likelihood)
+        for _ in range(_MAX_CATCH_UPS):
+            if not stage.climbing:
+                break
+            stage = self._move(np.zeros(self._effort.count))
         self.stages.append(self._explore(stage) if self._effort.wary else stage)
 
     @property
@@ -167,6 +173,7 @@ class Pilot:
         log_weights = log_weights + guide.log_tilt(now.points) - self._log_tilt
         before, now = now.points, now.select(_resample(log_weights, random))
         self.population = now
+        low, height, high = np.quantile(now.log_target(self.temperature), [0.25, 0.5, 0.75])
         mover = Mover(now, self._bridge.score, self.temperature, guide)
         odds = self.stages[-1].odds if self.stages else EVEN_ODDS
         record, memory, moves = np.zeros((2, len(odds))), 1.0, 0
@@ -182,7 +189,9 @@ class Pilot:
         strays = (
             0 if plain else guide.stray_mass(now.points, now.log_target(self.temperature), before)
         )
-        return Stage(self.temperature, guide, odds, moves, memory, strays)
+        gain = np.median(now.log_target(self.temperature)) - height
+        climbing = bool(gain > 0.2 + 0.15 * (high - low))
+        return Stage(self.temperature, guide, odds, moves, memory, strays, climbing)
 
 
 @dataclass(frozen=True)
