@@ -15,7 +15,7 @@ from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.maximum import climb
 from smc_engine.fitting.parameters import Space, with_priors
 from smc_engine.fitting.posterior import sample_posterior
-from smc_engine.fitting.search import Objective, expected_seconds, no_likelihood, start_values
+from smc_engine.fitting.search import Objective, expected_seconds, start_values
 from smc_engine.language.lines import read_lines
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
@@ -197,7 +197,12 @@ def fit(
         else:
             objective = Objective(space, likelihood, meter)
             if not (sample := sample_posterior(objective, wanted, random)).ess:
-                raise no_likelihood(objective, random)
+                raise SmcError(
+                    "The fit ended among values of theta at which the filter collapses or overflows. "
+                    "The likelihood may be unbounded, as for a constant series. Check the series, "
+                    "or narrow the priors.",
+                    code="particle_collapse",
+                )
             answer = answers.describe_sample(objective, sample, wanted, levels, count, random)
         control.on_progress(1.0)
         return Fit(

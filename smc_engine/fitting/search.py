@@ -69,7 +69,7 @@ def expected_seconds(likelihood: Likelihood, dimension: int, thorough: bool) -> 
     return (likelihood.cost(count).seconds + 0.003) * (15 + 5 * dimension)
 
 
-def no_likelihood(objective: Objective, random: np.random.Generator) -> SmcError:
+def _no_likelihood(objective: Objective, random: np.random.Generator) -> SmcError:
     detail, code = "", "particle_collapse"
     points = objective.space.draw(16, random)
     try:
@@ -99,7 +99,7 @@ def locate(
     objective.meter.expect(expected_seconds(likelihood, dimension, thorough), share=0.45)
     pilot = Pilot(Bridge(space.draw, objective.score), effort, random, objective.meter)
     if not pilot.alive:
-        raise no_likelihood(objective, random)
+        raise _no_likelihood(objective, random)
     observations = likelihood.data.present.sum()
     while pilot.temperature < temperature and not objective.exhausted(0.4):
         pilot.advance()
