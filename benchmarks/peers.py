@@ -15,6 +15,7 @@ import numpy as np
 
 import smc_engine
 from benchmarks.harness import Client, median_seconds, run_peer, serving
+from smc_engine.studies.tasks import TASKS
 
 MODELS = {
     "sv": [
@@ -61,6 +62,9 @@ def _rows(folder: Path, client: Client) -> Iterator[Row]:
     yield "is_hd", 10_000, "HTTP", lambda: client.seconds(task, _WIDE, 11), rivals
     replicate = functools.partial(smc_engine.study, task, _BOX | {"N": 100}, replicates=8000)
     yield "is_rep", 100, "engine", lambda: median_seconds(replicate, 51), rivals
+    # The rivals stop at each run's estimates; a study also sorts and summarizes five of them.
+    runs = TASKS[task](_BOX | {"N": 100}, 8000, 1, smc_engine.TextLimits()).plan
+    yield "is_rep", 100, "engine, runs alone", lambda: median_seconds(runs.run, 51), rivals
 
 
 def _accuracy_per_second(folder: Path, client: Client, data: Path, exact: float) -> None:
