@@ -308,17 +308,12 @@ def all_cases() -> Iterator[Case]:
     yield from map(_law_case, _LAWS)
     yield from map(_function_case, _FUNCTIONS)
     yield from _integration()
-    yield Case(
-        "regression, posterior",
-        "fit",
-        1000,
-        _regression,
-        partial(_regression_by_hand, posterior=True),
-    )
-    yield Case(
-        "regression, mle",
-        "fit",
-        1000,
-        lambda steps: _regression(steps) | {"method": "mle"},
-        partial(_regression_by_hand, posterior=False),
-    )
+    fits: dict[str, Request] = {
+        "posterior": {"ess": 1000},
+        "mle": {"method": "mle"},
+        "mle from a start": {"method": "mle", "start": {"a": 0, "b": 0}},
+    }
+    for name, options in fits.items():
+        by_hand = partial(_regression_by_hand, posterior=name == "posterior")
+        request = partial(lambda extra, steps: _regression(steps) | extra, options)
+        yield Case(f"regression, {name}", "fit", 1000, request, by_hand)

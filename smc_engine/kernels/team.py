@@ -73,17 +73,26 @@ def _has_items(span: int) -> bool:
 
 
 @inline
-def _take_items(team: Team, member: int) -> int:
-    done, owner = 0, member
+def _claim(team: Team, member: int) -> int:
+    """An item, or -1. A member looks at its own range first every time, so as to stay there."""
+    owner = member
     for _ in range(team.size):
         word = team.counters + (FIRST_RANGE + owner * COUNTER_STRIDE)
-        while _has_items(_observe(word)):
+        if _has_items(_observe(word)):
             span = fetch_and_add(word, 1 << _NEXT_SHIFT)
             if _has_items(span):
-                # Read only now: holding an item keeps the leader from starting another loop.
-                call(team.function, (team.job, span >> _NEXT_SHIFT, member))
-                done += 1
+                return int(span >> _NEXT_SHIFT)
         owner = owner + 1 if owner + 1 < team.size else 0
+    return -1
+
+
+@inline
+def _take_items(team: Team, member: int) -> int:
+    done, item = 0, _claim(team, member)
+    while item >= 0:
+        # Read only now: holding an item keeps the leader from starting another loop.
+        call(team.function, (team.job, item, member))
+        done, item = done + 1, _claim(team, member)
     return done
 
 
@@ -103,7 +112,7 @@ def for_each(team: Team, function: int, job: Any, count: int) -> None:
         return
     team.function, team.job = function, _address_of(job)
     _publish(team.counters + FINISHED, 0)
-    for member in range(team.size):
+    for member in range(team.size - 1, -1, -1):  # the leader's last, or a helper would start there
         first, end = count * member // team.size, count * (member + 1) // team.size
         _publish(
             team.counters + (FIRST_RANGE + member * COUNTER_STRIDE), first << _NEXT_SHIFT | end
