@@ -95,7 +95,7 @@ def _cancel_seconds(server: Server, api: Api) -> float:
     return elapsed
 
 
-def _batch_seconds(url: str, workers: int, jobs: int) -> float:
+def _batch_seconds(url: str, workers: int, jobs: int, body: dict[str, Any], task: str) -> float:
     with ExitStack() as stack:
         for _ in range(workers):
             stack.enter_context(working(database_url=url, threads=1))
@@ -105,10 +105,26 @@ def _batch_seconds(url: str, workers: int, jobs: int) -> float:
         api.ended(api.submit(volatility(1000)))
         time.sleep(1)
         started = time.perf_counter()
-        for job in [api.submit(volatility(300_000)) for _ in range(jobs)]:
+        for job in [api.submit(body, task) for _ in range(jobs)]:
             api.get(f"/v1/jobs/{job}/events")  # answers until the job ends
             api.get(f"/v1/jobs/{job}/result").raise_for_status()
         return time.perf_counter() - started
+
+
+def _compare_workers(jobs: int) -> None:
+    """The same work twice over: workers on one machine compete for its cache only at the large N."""
+    study = {"task": "filter", "request": volatility(10_000), "replicates": 30}
+    batches = {
+        "30 runs of N = 10,000": (study, "study"),
+        "N = 300,000": (volatility(300_000), "filter"),
+    }
+    with postgres() as database:
+        for name, job in batches.items():
+            one, two = (_batch_seconds(database.new_database(), n, jobs, *job) for n in (1, 2))
+            print(
+                f"{jobs} jobs of {name}: one worker {one:.1f} s, two {two:.1f} s, "
+                f"{one / two:.2f} times as fast"
+            )
 
 
 def main() -> None:
@@ -129,10 +145,7 @@ def main() -> None:
     if postgres_programs() is None:
         print("Two workers against one was skipped: PostgreSQL is not installed.")
         return
-    jobs = 2 * max(1, round(seconds / 10))
-    with postgres() as database:
-        one, two = (_batch_seconds(database.new_database(), count, jobs) for count in (1, 2))
-    print(f"{jobs} jobs: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f} times as fast")
+    _compare_workers(2 * max(1, round(seconds / 10)))
 
 
 if __name__ == "__main__":
