@@ -143,3 +143,18 @@ def test_a_noisy_unbiased_likelihood_gives_the_exact_constant():
     estimate = log_mean(run_frozen(bridge, pilot.stages, 16_000, 16, random, meter).log_constants)
     assert_within(estimate, 2 * stats.norm.logpdf(1, 0, math.sqrt(1.01)))
     assert estimate.se < 0.05
+
+
+def test_a_funnel_is_not_trusted_but_is_solved_once_its_width_is_constant(post):
+    request = {"proposal": {"family": "normal", "mean": 0, "sd": 5}, "D": 5, "method": "tempering"}
+    funnel, even = (
+        post("normalizing-constant", **request, target={"log_density": text}, N=2000, seed=1)
+        for text in (
+            "-x[0]^2 / 18 - sum(x[1:]^2) * exp(-x[0]) / 2 - 2 * x[0]",
+            "-x[0]^2 / 18 - sum(x[1:]^2) / 2",
+        )
+    )
+    assert not funnel["diagnostics"]["reliable"]
+    assert "many_scales" in [problem["code"] for problem in funnel["diagnostics"]["problems"]]
+    assert even["diagnostics"]["reliable"]
+    assert_within(even["log_Z"], 2.5 * np.log(2 * np.pi) + np.log(3))

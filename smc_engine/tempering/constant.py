@@ -34,6 +34,9 @@ from smc_engine.weighting.evidence import ConstantResult, from_logarithm
 _MIN_PARTICLES = 1000
 _MIN_EFFECTIVE_ISLANDS = 6
 _MAX_MEMORY = 0.7  # of a stage: particles that keep more of their positions are stuck
+# The log-density of a normal target has sd √(D / 2), and that of no log-concave one more than √D.
+# Many times that means scales so far apart that the narrowest lie beyond the moves' reach.
+_MAX_HEIGHT_SPREAD = 3
 _ARRAYS = 7  # of a population's size, alive at once during a move
 
 
@@ -83,6 +86,14 @@ def _problems(run: Tempered, pilot: Pilot, count: int) -> Iterator[Problem]:
             "To the end, the particles kept finding new parts of the target, so log Z is probably "
             "too low. Start from a wider proposal, or re-express the target so that it has no thin "
             "curved ridge or funnel.",
+        )
+    heights, dimension = pilot.population.log_target(1), len(pilot.population.points)
+    if (spread := heights.std() / math.sqrt(dimension / 2)) > _MAX_HEIGHT_SPREAD:
+        yield Problem(
+            "many_scales",
+            f"The target's log-density varies {spread:.1f} times as much as a normal one's, as in a "
+            "funnel. Its narrowest parts may have been missed, and log Z be too low. Re-express the "
+            "target so that its width is about the same everywhere.",
         )
     if len(stages) > 1 and 1 - stages[-2].temperature < SMALLEST_ROOM:
         yield Problem(
