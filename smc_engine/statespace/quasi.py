@@ -15,7 +15,7 @@ def obstacle(data: Data) -> str:
     distribution = model.dynamic[states[0]].distribution
     if distribution and not distribution.quantile:
         suitable = ", ".join(name for name, entry in DISTRIBUTIONS.items() if entry.quantile)
-        return f"{states[0]} follows {distribution.name}, which has no quick quantile (as do {suitable})"
+        return f"{states[0]} follows {distribution.name}, which has no quick quantile, unlike {suitable}"
     if memory := model.deterministic_memory(states):
         return f"{memory[0]} remembers the past, and so is a second state beside {states[0]}"
     return ""
