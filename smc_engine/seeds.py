@@ -29,3 +29,7 @@ def key_for(seed: int, *labels: int) -> int:
 
 def draw_keys(random: np.random.Generator, count: int) -> NDArray[np.uint64]:
     return random.integers(2**64, size=count, dtype=np.uint64)
+
+
+def draw_key(random: np.random.Generator) -> int:
+    return int(draw_keys(random, 1)[0])

@@ -11,7 +11,7 @@ from smc_engine.fitting.posterior import Sample, moments
 from smc_engine.fitting.search import Objective
 from smc_engine.resampling import draw_ancestors
 from smc_engine.results import Array, Estimate, Problem
-from smc_engine.seeds import draw_keys
+from smc_engine.seeds import draw_key
 from smc_engine.statespace.quasi import ISLANDS
 from smc_engine.tempering.mixtures import normalized
 from smc_engine.tempering.sampler import log_mean
@@ -134,7 +134,7 @@ def describe_sample(
         mean, se, sd, ess = map(float, summary)
         parameters[name] = Marginal(mean, se, sd, min(ess, len(sample)), quantiles)
         problems += _marginal_problems(name, parameters[name], row, own)
-    key = int(draw_keys(random, 1)[0])
+    key = draw_key(random)
     chosen = random.permutation(draw_ancestors(sample.log_weights, max(draws, 1), key))[:draws]
     # The proposal is a smooth copy of the posterior, and so outvotes a lucky likelihood estimate.
     best = (sample.log_target + sample.log_proposal * (not objective.likelihood.exact)).argmax()

@@ -10,7 +10,7 @@ from smc_engine.control import Cost
 from smc_engine.errors import SmcError
 from smc_engine.filtering import design_filter
 from smc_engine.results import Array
-from smc_engine.seeds import draw_keys
+from smc_engine.seeds import draw_key, draw_keys
 from smc_engine.statespace import quasi
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.replicates import (
@@ -97,7 +97,7 @@ class Likelihood:
         """Raise the error that the filter meets at one θ, if it meets one."""
         design = design_filter(self.data, max(1, self.particles))
         theta = dict(zip(self.data.model.needed_parameters, parameters.tolist(), strict=True))
-        run = FilterRun(design, theta, int(draw_keys(random, 1)[0]))
+        run = FilterRun(design, theta, draw_key(random))
         run.start()
         try:
             run.finish(meter.spend(design.cost.seconds, design.cost.bytes))

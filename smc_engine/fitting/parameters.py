@@ -15,7 +15,7 @@ from smc_engine.language.model import Model, check_model
 from smc_engine.language.syntax import Reference
 from smc_engine.machines import Evaluator
 from smc_engine.results import Array
-from smc_engine.seeds import draw_keys
+from smc_engine.seeds import draw_key
 
 MAX_FREE_PARAMETERS = 50
 
@@ -161,7 +161,7 @@ class Space:
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         blank = np.full((len(self.free), count), np.nan)
-        return self.points(blank, int(draw_keys(random, 1)[0]))
+        return self.points(blank, draw_key(random))
 
     def gaps(self, point: Array) -> Array:
         """How far each coordinate of a folded point is from the nearest bound."""

@@ -15,7 +15,7 @@ from smc_engine.language.expressions import formula
 from smc_engine.language.graph import Check, Graph
 from smc_engine.machines import Evaluator
 from smc_engine.results import Array, Problem
-from smc_engine.seeds import draw_keys, generator
+from smc_engine.seeds import draw_key, generator
 from smc_engine.statespace.quasi import ISLANDS
 from smc_engine.tempering.meter import Meter
 from smc_engine.tempering.mixtures import MAX_FULL_DIMENSION, effective_size
@@ -131,7 +131,7 @@ def by_tempering(
             log_base, log_ratio = evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
             return log_base, log_ratio
 
-        bridge = Bridge(lambda size, random: draw(size, int(draw_keys(random, 1)[0])), score)
+        bridge = Bridge(lambda size, random: draw(size, draw_key(random)), score)
         meter.expect(move_seconds * pilots, share=pilots / (pilots + particles))
         pilot = Pilot(bridge, effort, generator(seed, 0), meter)
         while pilot.alive and pilot.temperature < 1:

@@ -17,7 +17,7 @@ from smc_engine.language.expressions import formula
 from smc_engine.language.graph import Graph
 from smc_engine.machines import Evaluator
 from smc_engine.results import Array
-from smc_engine.seeds import draw_keys
+from smc_engine.seeds import draw_key
 from smc_engine.tempering.guides import Guide
 from smc_engine.tempering.mixtures import Component, Mixture, choose_rows, log_sum, normalized
 
@@ -87,7 +87,7 @@ class Mover:
         variances = (df + local * distances) / random.chisquare(df + local * len(points))
         kept, spread = _KEPT[strides], STRIDES[strides] * np.sqrt(variances)
         if self._diagonal:
-            rows = self._diagonal(np.vstack([points, kept, spread]), int(draw_keys(random, 1)[0]))
+            rows = self._diagonal(np.vstack([points, kept, spread]), draw_key(random))
             return rows[:-1], rows[-1:]
         moved = spread * random.standard_normal(points.shape)
         for label, part in enumerate(mixture.components):

@@ -13,7 +13,7 @@ import numpy as np
 from smc_engine.errors import SmcError
 from smc_engine.resampling import draw_ancestors
 from smc_engine.results import Array, Estimate
-from smc_engine.seeds import draw_keys
+from smc_engine.seeds import draw_key
 from smc_engine.tempering.guides import Guide, fit_guide
 from smc_engine.tempering.meter import Meter
 from smc_engine.tempering.mixtures import (
@@ -98,7 +98,7 @@ def _wary_rise(rise: float, room: float, log_likelihood: Array, log_weights: Arr
 
 
 def _resample(log_weights: Array, random: np.random.Generator) -> np.typing.NDArray[np.int64]:
-    key = int(draw_keys(random, 1)[0])
+    key = draw_key(random)
     return draw_ancestors(log_weights - log_weights.max(), len(log_weights), key)
 
 
