@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 from benchmarks import baselines
 from benchmarks.baselines import RANDOM, VOLATILITY, VOLATILITY_THETA, Array, HandModel, bootstrap
 from smc_engine import load_dataset, simulate
-from smc_engine.clouds import SCHEMES
+from smc_engine.runtime.clouds import SCHEMES
 
 Request = dict[str, Any]
 

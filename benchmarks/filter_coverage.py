@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from smc_engine import load_dataset, particle_filter, simulate, smooth
-from smc_engine.clouds import SCHEMES
 from smc_engine.results import Array
+from smc_engine.runtime.clouds import SCHEMES
 from tests import oracles
 
 

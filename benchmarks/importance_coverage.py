@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine import SmcError, importance_sampling
-from smc_engine.densities import Description
+from smc_engine.integration.densities import Description
 
 
 @dataclass(frozen=True)

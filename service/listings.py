@@ -5,10 +5,14 @@ from typing import Any
 from fastapi import APIRouter
 
 from service.tasks.schema import Numbers, Part
-from smc_engine import built_in_models, load_dataset
-from smc_engine.catalog import DATASETS, built_in_example
-from smc_engine.language.distributions import DISTRIBUTIONS
-from smc_engine.language.model import parse_model
+from smc_engine import (
+    DATASETS,
+    DISTRIBUTIONS,
+    built_in_example,
+    built_in_models,
+    load_dataset,
+    parse_model,
+)
 
 router = APIRouter(tags=["Listings"])
 

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import Response
 
-from smc_engine import SmcError
-from smc_engine.errors import did_you_mean
+from smc_engine import SmcError, did_you_mean
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_LISTED = 5

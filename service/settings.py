@@ -10,9 +10,7 @@ import platformdirs
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from smc_engine import TextLimits, get_threads
-from smc_engine.cores import MAX_THREADS
-from smc_engine.language.syntax import DEFAULT_LIMITS, MAX_NESTING
+from smc_engine import DEFAULT_LIMITS, MAX_NESTING, MAX_THREADS, TextLimits, get_threads
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

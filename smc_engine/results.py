@@ -1,13 +1,14 @@
 """The parts that results are made of. What is undefined is NaN."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[np.float64]
+Column: TypeAlias = ArrayLike | Sequence[float | None]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from smc_engine.language.assembler import assemble
+from smc_engine.compiler.assembler import assemble
+from smc_engine.compiler.graph import Graph
+from smc_engine.compiler.laws import Law
+from smc_engine.compiler.translation import Translator
 from smc_engine.language.distributions import DISTRIBUTIONS, categorical
-from smc_engine.language.expressions import Translator
-from smc_engine.language.graph import Graph
-from smc_engine.language.laws import Law
 from smc_engine.language.syntax import parse_expression
-from smc_engine.machines import Evaluator
+from smc_engine.runtime.machines import Evaluator
 
 
 def compute(text, parameters=None, **columns):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from smc_engine import SmcError
-from smc_engine.densities import check_coverage, resolve_densities, sampler, scorer
+from smc_engine.integration.densities import check_coverage, resolve_densities, sampler, scorer
 
 
 def family(name, **arguments):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from smc_engine.language.distributions import DISTRIBUTIONS
-from smc_engine.language.expressions import FUNCTIONS
+from smc_engine.language.functions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.filter_coverage import cases, coverage
 from smc_engine import particle_filter
-from smc_engine.clouds import SCHEMES
+from smc_engine.runtime.clouds import SCHEMES
 
 CASES = cases(steps=120)  # past the end of the first window
 

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from smc_engine import load_dataset, particle_filter, simulate
-from smc_engine.clouds import SCHEMES
-from smc_engine.filtering import design_filter
+from smc_engine.runtime.clouds import SCHEMES
 from smc_engine.statespace.checkpoint import decode
+from smc_engine.statespace.filtering import design_filter
 from smc_engine.statespace.inputs import resolve_model, resolve_series
 from smc_engine.statespace.replicates import Replicator
 from tests.oracles import LINEAR, VOLATILITY, assert_within, finite_chain, kalman, volatility

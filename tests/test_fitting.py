@@ -20,9 +20,9 @@ from smc_engine.fitting.mirrors import cover_modes
 from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.search import Objective
 from smc_engine.language.model import parse_model
+from smc_engine.runtime.meter import Meter
+from smc_engine.sampling.moves import Population
 from smc_engine.statespace.inputs import resolve_series
-from smc_engine.tempering.meter import Meter
-from smc_engine.tempering.moves import Population
 from tests.oracles import assert_within
 
 RANDOM = np.random.default_rng(1)

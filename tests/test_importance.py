@@ -10,7 +10,7 @@ from scipy import stats
 import smc_engine
 from benchmarks.importance_coverage import judge, settings
 from smc_engine import Control, importance_sampling
-from smc_engine.weighting.tails import pareto_k
+from smc_engine.sampling.pareto import pareto_k
 from tests.test_densities import family, mixture, uniform
 
 SAMPLING, CONSTANT = "importance-sampling", "normalizing-constant"

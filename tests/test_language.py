@@ -13,7 +13,7 @@ from smc_engine import (
     particle_filter,
     simulate,
 )
-from smc_engine.language.lowering import Shape, step_program
+from smc_engine.compiler.lowering import Shape, step_program
 from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import MAX_NESTING
 from tests.oracles import LINEAR

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from smc_engine import resample
-from smc_engine.clouds import SCHEMES
-from smc_engine.resampling import list_ancestors, prepare_selection
+from smc_engine.runtime.clouds import SCHEMES
+from smc_engine.sampling.resampling import list_ancestors, prepare_selection
 
 each_scheme = pytest.mark.parametrize("scheme", SCHEMES)
 

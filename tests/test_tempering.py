@@ -6,12 +6,12 @@ from scipy import stats
 
 from benchmarks.fitting import INTEGRALS
 from smc_engine import Control, Cost, LimitError, normalizing_constant
-from smc_engine.seeds import generator
-from smc_engine.tempering.guides import Guide
-from smc_engine.tempering.meter import Meter
-from smc_engine.tempering.mixtures import Component, Mixture, fit_mixture
-from smc_engine.tempering.moves import EVEN_ODDS, Mover, Population
-from smc_engine.tempering.sampler import Bridge, Effort, Pilot, log_mean, run_frozen
+from smc_engine.runtime.meter import Meter
+from smc_engine.runtime.seeds import generator
+from smc_engine.sampling.guides import Guide
+from smc_engine.sampling.mixtures import Component, Mixture, fit_mixture
+from smc_engine.sampling.moves import EVEN_ODDS, Mover, Population
+from smc_engine.sampling.tempering import Bridge, Effort, Pilot, log_mean, run_frozen
 from tests.oracles import assert_within
 
 NORMAL = {"family": "normal", "mean": 0, "sd": 1}

@@ -16,8 +16,7 @@ from service.logs import fields, logger
 from service.problems import Problem
 from service.settings import Settings
 from service.tasks.task import Task
-from smc_engine import Control
-from smc_engine.seeds import choose_seed
+from smc_engine import Control, choose_seed
 
 _RESPOND_ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;=])", re.IGNORECASE)
 

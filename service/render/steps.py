@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from smc_engine import load_dataset
-from smc_engine.statespace.checkpoint import decode
+from smc_engine import checkpoint_steps, load_dataset
 
 Json = Mapping[str, Any]
 
@@ -24,6 +23,6 @@ def read_steps(request: Json, result: Json) -> Steps:
         series, index = dataset.series.tolist(), index or dataset.index
     if not isinstance(series, Mapping):
         series = {result["roles"]["observed"][0]: series}
-    first = 1 + (decode(request["resume"]).header.steps if request.get("resume") else 0)
+    first = 1 + (checkpoint_steps(request["resume"]) if request.get("resume") else 0)
     count = max(map(len, series.values()), default=0)
     return Steps(range(first, first + count), index, series)

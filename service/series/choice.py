@@ -10,7 +10,7 @@ from service.series.kinds import counts_up, name_key
 from service.series.layout import Layout
 from service.series.schema import SeriesQuery, Transform
 from service.series.table import cell_at, listed, quoted
-from smc_engine.errors import did_you_mean
+from smc_engine import did_you_mean
 
 
 class Wanted(NamedTuple):

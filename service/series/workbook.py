@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from service.problems import Problem
 from service.series.kinds import VALUES, kind_of
 from service.series.table import Row, Sheet, StoredNumber, listed, quoted
-from smc_engine.errors import did_you_mean
+from smc_engine import did_you_mean
 
 ZIP_SIGNATURE = b"PK\x03\x04"
 OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"

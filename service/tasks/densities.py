@@ -16,7 +16,7 @@ from service.tasks.schema import (
     Schema,
     by_json_type,
 )
-from smc_engine.language.distributions import DISTRIBUTIONS, Distribution
+from smc_engine import DISTRIBUTIONS, Distribution
 
 ByCoordinate = Annotated[
     Annotated[float, Tag("<number>")] | Annotated[Many[float], Tag("<list>")],

@@ -7,8 +7,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from smc_engine.errors import did_you_mean
-from smc_engine.seeds import SEED_LIMIT
+from smc_engine import SEED_LIMIT, did_you_mean
 
 Item = TypeVar("Item")
 

@@ -21,8 +21,7 @@ from service.tasks.schema import (
     Response,
 )
 from service.tasks.task import Task
-from smc_engine import Plan, SmcError, TextLimits, study
-from smc_engine.studies import StudyResult
+from smc_engine import Plan, SmcError, StudyResult, TextLimits, study
 
 _STUDIED: dict[str, Task[Any]] = {task.name: task for task in (IMPORTANCE, NORMALIZING, FILTER)}
 

@@ -9,12 +9,12 @@ import numpy as np
 from smc_engine.fitting.maximum import Peak
 from smc_engine.fitting.posterior import Sample, moments
 from smc_engine.fitting.search import Objective
-from smc_engine.resampling import draw_ancestors
 from smc_engine.results import Array, Estimate, Problem
-from smc_engine.seeds import draw_key
-from smc_engine.statespace.quasi import ISLANDS
-from smc_engine.tempering.mixtures import normalized
-from smc_engine.tempering.sampler import log_mean
+from smc_engine.runtime.clouds import ISLANDS
+from smc_engine.runtime.seeds import draw_key
+from smc_engine.sampling.mixtures import normalized
+from smc_engine.sampling.resampling import draw_ancestors
+from smc_engine.sampling.tempering import log_mean
 
 MIN_ESS = 200
 _MAX_LIKELIHOOD_SE = 0.35  # of the average of the final runs; above it, one run dominates

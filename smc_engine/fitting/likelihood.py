@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine.control import Cost
 from smc_engine.errors import SmcError
-from smc_engine.filtering import design_filter
 from smc_engine.results import Array
-from smc_engine.seeds import draw_key, draw_keys
+from smc_engine.runtime.control import Cost
+from smc_engine.runtime.meter import Meter
+from smc_engine.runtime.seeds import draw_key, draw_keys
 from smc_engine.statespace import quasi
+from smc_engine.statespace.filtering import design_filter
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.replicates import (
     Failure,
@@ -21,7 +22,6 @@ from smc_engine.statespace.replicates import (
     name_theta,
 )
 from smc_engine.statespace.run import FilterRun
-from smc_engine.tempering.meter import Meter
 
 _MAX_PARTICLES = 200_000
 # A fit takes thousands of runs. One may take this long, or this many times the shortest.

@@ -8,8 +8,8 @@ import numpy as np
 
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array
-from smc_engine.tempering.mixtures import Mixture, fit_mixture
-from smc_engine.tempering.moves import Population
+from smc_engine.sampling.mixtures import Mixture, fit_mixture
+from smc_engine.sampling.moves import Population
 
 _TRIES = 2000
 _MAX_SCORED = 300  # with a filter

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.compiler.assembler import assemble
+from smc_engine.compiler.graph import Graph, Node
+from smc_engine.compiler.lowering import Scope
+from smc_engine.compiler.translation import formula
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.language.assembler import assemble
-from smc_engine.language.expressions import formula
-from smc_engine.language.graph import Graph, Node
 from smc_engine.language.lines import Line
-from smc_engine.language.lowering import Scope
 from smc_engine.language.model import Model, check_model
 from smc_engine.language.syntax import Reference
-from smc_engine.machines import Evaluator
 from smc_engine.results import Array
-from smc_engine.seeds import draw_key
+from smc_engine.runtime.machines import Evaluator
+from smc_engine.runtime.seeds import draw_key
 
 MAX_FREE_PARAMETERS = 50
 

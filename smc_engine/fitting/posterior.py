@@ -12,7 +12,7 @@ import numpy as np
 from smc_engine.fitting.mirrors import cover_modes
 from smc_engine.fitting.search import Objective, locate
 from smc_engine.results import Array
-from smc_engine.tempering.mixtures import (
+from smc_engine.sampling.mixtures import (
     Mixture,
     effective_size,
     fit_mixture,
@@ -20,7 +20,7 @@ from smc_engine.tempering.mixtures import (
     log_sum,
     normalized,
 )
-from smc_engine.tempering.sampler import next_rise
+from smc_engine.sampling.tempering import next_rise
 
 # The variance of the log-likelihood that gives the most effective draws for the work.
 _BEST_VARIANCE = {"exact": 0.0, "sqmc": 0.28, "bootstrap": 0.6}

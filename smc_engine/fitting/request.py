@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine.checks import check_choice, check_count, check_levels
-from smc_engine.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.fitting import answers
 from smc_engine.fitting.answers import Answer, Marginal, Maximizer
@@ -20,10 +19,11 @@ from smc_engine.language.lines import read_lines
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
-from smc_engine.seeds import choose_seed, generator
+from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.runtime.meter import Meter
+from smc_engine.runtime.seeds import choose_seed, generator
 from smc_engine.statespace import inputs, verdict
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
-from smc_engine.tempering.meter import Meter
 
 METHODS = ("posterior", "mle")
 DEFAULT_LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)

@@ -10,9 +10,9 @@ from smc_engine.errors import SmcError
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.parameters import Space
 from smc_engine.results import Array
-from smc_engine.tempering.meter import Meter
-from smc_engine.tempering.moves import Population
-from smc_engine.tempering.sampler import Bridge, Effort, Pilot
+from smc_engine.runtime.meter import Meter
+from smc_engine.sampling.moves import Population
+from smc_engine.sampling.tempering import Bridge, Effort, Pilot
 
 # The prior has no mass to speak of where its log-density is this far below a typical draw's.
 _NEGLIGIBLE = 18.0

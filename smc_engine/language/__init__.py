@@ -1,1 +1,1 @@
-"""The model language: text → syntax tree → checked model → graph → instructions."""
+"""The model language: text → syntax tree → checked model."""

@@ -12,7 +12,7 @@ from smc_engine.language.distributions import (
     Distribution,
     categorical,
 )
-from smc_engine.language.expressions import CONSTANTS, check_calls
+from smc_engine.language.functions import CONSTANTS, check_calls
 from smc_engine.language.syntax import (
     BEFORE,
     DEFAULT_LIMITS,

@@ -1,1 +1,1 @@
-"""What the state-space computations share: their inputs, and runs of the particle filter."""
+"""State-space models: the filter, the smoother, the simulator, forecasts and checkpoints."""

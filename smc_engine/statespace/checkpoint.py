@@ -110,3 +110,8 @@ def decode(text: str) -> Checkpoint:
     if not 0 < header.steps < 2**52 or header.closed_squares < 0:
         raise damaged("its totals are out of range")
     return Checkpoint(header, rows[1:], rows[0])
+
+
+def checkpoint_steps(text: str) -> int:
+    """How many steps lie behind a checkpoint."""
+    return decode(text).header.steps

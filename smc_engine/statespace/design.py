@@ -4,12 +4,12 @@ import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from smc_engine import clouds, cores
-from smc_engine.control import RESULT_BYTES, Cost
+from smc_engine.compiler.lowering import Shape, step_program
 from smc_engine.kernels.cloud import Layout
-from smc_engine.language.lowering import Shape, step_program
 from smc_engine.language.model import Model
-from smc_engine.machines import scratch_bytes
+from smc_engine.runtime import clouds, cores
+from smc_engine.runtime.control import RESULT_BYTES, Cost
+from smc_engine.runtime.machines import scratch_bytes
 from smc_engine.statespace.inputs import Data
 
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version

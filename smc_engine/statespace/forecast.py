@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine.control import Control
+from smc_engine.compiler.lowering import Shape, running_sum
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.language.lowering import Shape, running_sum
-from smc_engine.results import Summary
+from smc_engine.results import Column, Summary
+from smc_engine.runtime.control import Control
 from smc_engine.statespace.design import Design
-from smc_engine.statespace.inputs import Column, Data, check_columns
+from smc_engine.statespace.inputs import Data, check_columns
 from smc_engine.statespace.run import FilterRun
 
 

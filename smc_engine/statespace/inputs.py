@@ -7,21 +7,19 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from smc_engine.catalog import built_in_model, load_dataset
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.kernels.machine import TABLE_STEPS
 from smc_engine.language.model import Model, parse_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
-from smc_engine.results import Array, Roles
+from smc_engine.models.catalog import built_in_model, load_dataset
+from smc_engine.results import Array, Column, Roles
 
 DEFAULT_MODEL = "stochastic-volatility"
 
 ModelLike: TypeAlias = str | Sequence[str]
 Theta: TypeAlias = Mapping[str, float] | Sequence[float] | Array | None
-Series: TypeAlias = str | ArrayLike | Sequence[float | None] | Mapping[str, "Column"]
-Column: TypeAlias = ArrayLike | Sequence[float | None]
+Series: TypeAlias = str | Column | Mapping[str, Column]
 Index: TypeAlias = Sequence[str | int | float] | None
 
 

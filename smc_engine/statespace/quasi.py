@@ -3,9 +3,6 @@
 from smc_engine.language.distributions import DISTRIBUTIONS
 from smc_engine.statespace.inputs import Data
 
-# Independent runs behind the standard error. With eight, ±2 se would cover only 91%.
-ISLANDS = 16
-
 
 def obstacle(data: Data) -> str:
     """Why the method does not apply, or "" if it does."""

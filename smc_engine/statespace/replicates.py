@@ -8,15 +8,15 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine import cores
-from smc_engine.control import UNLIMITED, Control, Cost
+from smc_engine.compiler.lowering import Shape
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs
 from smc_engine.kernels.machine import Fault
 from smc_engine.kernels.structs import aligned
-from smc_engine.language.lowering import Shape
-from smc_engine.machines import first_fault
 from smc_engine.results import Array
+from smc_engine.runtime import cores
+from smc_engine.runtime.control import UNLIMITED, Control, Cost
+from smc_engine.runtime.machines import first_fault
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.run import FilterRun

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine import clouds, cores
-from smc_engine.control import Control
+from smc_engine.compiler.assembler import Program
+from smc_engine.compiler.lowering import Shape, start_program, step_program
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs, selection, sweeps
 from smc_engine.kernels.cloud import Cloud
@@ -15,11 +15,11 @@ from smc_engine.kernels.lineages import Lineages
 from smc_engine.kernels.machine import Fault
 from smc_engine.kernels.reports import Report
 from smc_engine.kernels.structs import aligned
-from smc_engine.language.assembler import Program
-from smc_engine.language.lowering import Shape, start_program, step_program
 from smc_engine.language.model import Model
-from smc_engine.machines import bind, explain, feed, first_fault
 from smc_engine.results import Array, Summary
+from smc_engine.runtime import clouds, cores
+from smc_engine.runtime.control import Control
+from smc_engine.runtime.machines import bind, explain, feed, first_fault
 from smc_engine.statespace.design import Design
 
 # Each sweep's random stream.

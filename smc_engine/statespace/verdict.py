@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine.control import UNLIMITED
+from smc_engine.compiler.lowering import Shape
 from smc_engine.errors import SmcError
-from smc_engine.language.lowering import Shape
 from smc_engine.results import Array, Problem, Summary
+from smc_engine.runtime.control import UNLIMITED
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.run import FilterRun
@@ -93,7 +93,7 @@ def price_problems(data: Data) -> Iterator[Problem]:
                 yield Problem(
                     "looks_like_prices",
                     f"Every {name} is positive, but the model centres it on zero. If these are prices, "
-                    "send their log-returns: POST /v1/series with transform=percent_log_returns makes them.",
+                    "use their percent log-returns, 100 × log(price / previous price).",
                 )
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from smc_engine.checks import check_choice, check_count
-from smc_engine.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Diagnostics, Problem, diagnose
-from smc_engine.seeds import choose_seed, key_for
+from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.studies.grid import Request, expand
 from smc_engine.studies.summaries import Spread, slope, summarize
 from smc_engine.studies.tasks import IGNORED, IGNORED_SILENTLY, TASKS, Replication, beside

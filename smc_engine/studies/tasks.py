@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from smc_engine.control import Control, Cost, Plan
-from smc_engine.densities import check_coverage
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.filtering import design_filter
-from smc_engine.importance import design_importance
+from smc_engine.integration.densities import check_coverage
+from smc_engine.integration.importance import design_importance
+from smc_engine.integration.normalizing import normalizing_constant
 from smc_engine.language.syntax import TextLimits
-from smc_engine.normalizing import normalizing_constant
 from smc_engine.results import Array
-from smc_engine.seeds import SEED_LIMIT, draw_keys, generator
+from smc_engine.runtime.control import Control, Cost, Plan
+from smc_engine.runtime.seeds import SEED_LIMIT, draw_keys, generator
 from smc_engine.statespace import inputs
+from smc_engine.statespace.filtering import design_filter
 from smc_engine.statespace.replicates import Replicator
 from smc_engine.studies.grid import Request
 

@@ -20,7 +20,7 @@ from service.render.plots.page import (
 )
 from service.render.plots.timeline import Timeline
 from service.render.steps import Json
-from smc_engine.importance import ImportanceResult
+from smc_engine import ImportanceResult
 
 _REDRAW_SECONDS = 0.3
 

@@ -15,7 +15,7 @@ from service.render.plots.page import (
 )
 from service.render.plots.statespace import model_title
 from service.render.steps import Json
-from smc_engine.results import Array
+from smc_engine import Array
 
 _MOST_PANELS = 12
 _TAIL = 0.005  # left out at each end, so that a heavy tail does not squash the rest

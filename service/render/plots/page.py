@@ -12,7 +12,7 @@ from matplotlib.gridspec import GridSpec
 from matplotlib.patches import Rectangle
 
 from service.render.steps import Json
-from smc_engine.results import Array
+from smc_engine import Array
 
 INK, GREY, BLUE, ORANGE, RED = "#1c2430", "#5b6675", "#1f62b5", "#cf5c0a", "#b3261e"
 STYLE: Any = {

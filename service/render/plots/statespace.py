@@ -17,8 +17,7 @@ from service.render.plots.page import (
 )
 from service.render.plots.timeline import Timeline
 from service.render.steps import Json, read_steps
-from smc_engine.results import Array
-from smc_engine.statespace.inputs import DEFAULT_MODEL
+from smc_engine import DEFAULT_MODEL, Array
 
 _MOST_PANELS = 6
 _MOST_PATHS = 10

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from service.render.plots.page import GREY, numbers, plain
 from service.render.steps import Json
-from smc_engine.results import Array
+from smc_engine import Array
 
 _MOST_POINTS = 1200  # about one for each pixel; longer series are drawn by their extremes
 _ISO_DATE = re.compile(r"[1-8]\d{3}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)

@@ -1,0 +1,1 @@
+"""Checked model → step → graph → instructions."""

@@ -1,0 +1,227 @@
+"""Graph to instructions: what is needed, when it can be skipped, and where each value lives."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.compiler.graph import Graph, Level, Node
+from smc_engine.kernels import matrices  # noqa: F401  (it adds to INSTRUCTIONS)
+from smc_engine.kernels.instructions import IN_PLACE, INSTRUCTIONS
+from smc_engine.kernels.machine import Area, Code, Instruction, Operand
+from smc_engine.kernels.packs import WIDTH
+
+# About this many numbers in each register keep a program within the first-level cache.
+_BLOCK = 512
+# Rough nanoseconds for one element, for estimates of work. The rest take `_PLAIN_COST`.
+_COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "draw_normal"], 1.5)
+_COSTS |= dict.fromkeys(["tanh", "atan2", "normal_quantile", "power", "lgamma", "log_i0e"], 4.0)
+_COSTS |= dict.fromkeys(["draw_log_gamma", "draw_poisson", "draw_binomial", "draw_von_mises"], 15.0)
+_PLAIN_COST = 0.2
+_LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice")
+
+
+@dataclass(frozen=True)
+class Program:
+    """Instructions, and how many rows of each area they use. It holds no state."""
+
+    code: dict[Level, Code]
+    rows: Counter[Area]
+    literals: list[float]  # the first uniforms; the parameters follow, and then `shared_rows`
+    parameter_count: int
+    shared_rows: NDArray[np.int64]
+    constants: list[tuple[int, NDArray[np.float64]]]  # rows of the fixed area to fill
+    checks: list[Node]  # the `require` with each tag, counted from 1
+    lanes: int  # a program with vectors runs on exactly this many; others on any multiple of WIDTH
+    nanoseconds: float  # for one lane
+
+
+def _find_guards(graph: Graph, outputs: Sequence[Node]) -> dict[Node, Node | None]:
+    """The nodes that are needed, each with the uniform that must be true for it to be."""
+    guards = dict.fromkeys(outputs) | {effect: effect.guard for effect in graph.effects}
+    for node in reversed(graph.nodes):
+        if node not in guards:
+            continue
+        wanted = [guards[node]] * len(node.arguments)
+        if node.operation == "where" and node.arguments[0].level == Level.UNIFORM and not wanted[0]:
+            wanted[1:] = node.arguments[0], graph.apply("equal", node.arguments[0], 0.0)
+        for argument, guard in zip(node.arguments, wanted, strict=True):
+            agreed = argument.level == Level.VARYING and guards.get(argument, guard) is guard
+            guards[argument] = guard if agreed else None
+    waiting = [guard for guard in guards.values() if guard]
+    while waiting:
+        if (node := waiting.pop()) not in guards:
+            guards[node] = None
+            waiting += node.arguments
+    return guards
+
+
+def _fuse(needed: list[Node], outputs: Sequence[Node]) -> dict[Node, tuple[str, tuple[Node, ...]]]:
+    """Each instruction's operation and arguments, with products folded into their only sum."""
+    uses = Counter([*outputs, *(argument for node in needed for argument in node.arguments)])
+    steps = {
+        node: (node.operation, node.arguments) for node in needed if node.operation not in _LEAVES
+    }
+    for node in needed:
+        if node.operation == "add" and node.level == Level.VARYING:
+            for product, term in node.arguments, node.arguments[::-1]:
+                alike = (product.level, product.width) == (node.level, node.width)
+                if product.operation == "multiply" and uses[product] == 1 and alike:
+                    steps[node] = ("multiply_add", (*product.arguments, term))
+                    del steps[product]
+                    break
+    return steps
+
+
+def _whole(node: Node) -> Node:
+    return _whole(node.arguments[0]) if node.operation == "slice" else node
+
+
+class _Assembler:
+    def __init__(self, graph: Graph, outputs: Sequence[Node], parameter_count: int) -> None:
+        self.always = graph.literal(1)
+        self.guards = _find_guards(graph, outputs) | {self.always: None}
+        # Uniforms go first, since a guard may have been built after the nodes that it guards.
+        needed = (node for node in graph.nodes if node in self.guards)
+        self.needed = sorted(needed, key=lambda node: node.level)
+        widest = max(node.width for node in self.needed)
+        self.lanes = max(WIDTH, _BLOCK >> (widest - 1).bit_length())
+        self.literals = [node for node in self.needed if node.is_literal()]
+        self.first_shared = len(self.literals) + parameter_count
+        self.homes = {node: (Area.UNIFORM, row) for row, node in enumerate(self.literals)}
+        self.rows = Counter({Area.REGISTER: 1})  # drivers use the first as scratch
+        self.shared: dict[int, int] = {}  # a table row's place among the shared uniforms
+        self.operands: dict[tuple[int, int, int], Operand] = {}
+        self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
+        self.checks: list[Node] = []
+        self.constants: list[tuple[int, NDArray[np.float64]]] = []
+        self.nanoseconds = 0.0
+        # Drivers fill every input, whether or not the program came to need it.
+        for node in (*self.needed, *(node for node in graph.nodes if node.operation == "input")):
+            if node.operation == "parameter":
+                self.homes[node] = Area.UNIFORM, len(self.literals) + node.value
+            elif node.operation in ("series", "input"):
+                area = Area.SERIES if node.operation == "series" else Area.INPUT
+                self.homes[node] = area, node.value
+                self.rows[area] = max(self.rows[area], node.value + node.width)
+            elif node.operation == "coordinates":
+                self.fix(node, node.value[:, None])
+            elif node.operation == "matrix":  # all lanes read the same entries, so they lie packed
+                self.fix(
+                    node, np.resize(node.value, (-(-len(node.value) // self.lanes), self.lanes))
+                )
+
+    def fix(self, node: Node, rows: NDArray[np.float64]) -> None:
+        self.homes[node] = self.allocate(Area.FIXED, len(rows))
+        self.constants.append((self.homes[node][1], rows))
+
+    def allocate(self, area: Area, width: int) -> tuple[Area, int]:
+        self.rows[area] += width
+        return area, self.rows[area] - width
+
+    def home(self, node: Node, level: Level) -> tuple[Area, int]:
+        """Where code of `level` finds the node."""
+        if node.operation == "slice":
+            area, row = self.home(node.arguments[0], level)
+            return area, row + node.value
+        if level > Level.UNIFORM and self.homes[node][0] == Area.SERIES:
+            row_in_table = self.allocate(Area.TABLE, 1)
+            self.emit(Level.UNIFORM, "copy", (node,), row_in_table)
+            self.homes[node] = row_in_table
+        area, row = self.homes[node]
+        if level > Level.UNIFORM and area == Area.TABLE:
+            return Area.UNIFORM, self.first_shared + self.shared.setdefault(row, len(self.shared))
+        return area, row
+
+    def operand(self, area: Area, row: int, repeated: bool = False) -> Operand:
+        key = area, row, 0 if area == Area.UNIFORM else self.lanes - 1 if repeated else -1
+        if key not in self.operands:
+            self.operands[key] = Operand(area=area, row=row, mask=key[2])
+        return self.operands[key]
+
+    def emit(
+        self,
+        level: Level,
+        operation: str,
+        arguments: Sequence[Node],
+        out: tuple[Area, int],
+        node: Node | None = None,
+    ) -> None:
+        width = max(part.width for part in (*arguments, node or self.always))
+        a, b, c = (
+            self.operand(*self.home(argument, level), argument.width < width)
+            for argument in (*arguments, *[self.always] * (3 - len(arguments)))
+        )
+        if node and operation == "require":
+            self.checks.append(node)
+        _, guard = self.home((node and self.guards[node]) or self.always, level)
+        function, tag = INSTRUCTIONS[operation].address, len(self.checks)
+        self.code[level].append(
+            Instruction(
+                function=function,
+                guard=guard,
+                width=width,
+                tag=tag,
+                out=self.operand(*out),
+                a=a,
+                b=b,
+                c=c,
+            )
+        )
+        elements = width * (width + 1) / 4 if operation == "triangular_product" else width
+        self.nanoseconds += (level == Level.VARYING) * elements * _COSTS.get(operation, _PLAIN_COST)
+
+    def emit_all(self, outputs: Sequence[Node]) -> None:
+        steps = _fuse(self.needed, outputs)
+        places = [(node, self.allocate(Area.OUTPUT, node.width)) for node in outputs]
+        direct = {node: place for node, place in places if node.level == Level.VARYING}
+        last_use = {_whole(part): node for node, (_, parts) in steps.items() for part in parts}
+        last_use |= {_whole(node): self.always for node in outputs}
+        free = defaultdict(list, {1: [(Area.REGISTER, 0)]})
+        for node, (operation, arguments) in steps.items():
+            wholes = dict.fromkeys(map(_whole, arguments))
+            ended = [p for p in wholes if last_use[p] is node and self.homes[p][0] == Area.REGISTER]
+            overwritable = [p for p in ended if p.width == node.width and operation in IN_PLACE]
+            if any(part.operation == "slice" for part in arguments):
+                overwritable = []
+            if operation in ("require", "add_log_weight"):
+                out = Area.LOG_WEIGHT, 0
+            elif node.level < Level.VARYING:
+                out = self.allocate(Area.FIXED if node.level else Area.TABLE, node.width)
+            elif node in direct:
+                out = direct[node]
+            elif overwritable:
+                out = self.homes[overwritable[0]]
+            else:
+                spare = free[node.width]
+                out = spare.pop() if spare else self.allocate(Area.REGISTER, node.width)
+            self.emit(node.level, operation, arguments, out, node)
+            self.homes[node] = out
+            for part in ended:
+                if self.homes[part] != out:
+                    free[part.width].append(self.homes[part])
+        for node, place in places:
+            if self.home(node, Level.VARYING) != place:
+                self.emit(Level.VARYING, "copy", (node,), place)
+
+
+def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) -> Program:
+    """A program that performs the graph's effects and writes `outputs` to consecutive rows."""
+    assembler = _Assembler(graph, outputs, parameter_count)
+    assembler.emit_all(outputs)
+    return Program(
+        code={
+            level: Code(instructions=instructions, length=len(instructions))
+            for level, instructions in assembler.code.items()
+        },
+        rows=assembler.rows,
+        literals=[node.value for node in assembler.literals],
+        parameter_count=parameter_count,
+        shared_rows=np.array(list(assembler.shared), np.int64),
+        constants=assembler.constants,
+        checks=assembler.checks,
+        lanes=assembler.lanes,
+        nanoseconds=assembler.nanoseconds,
+    )

@@ -1,0 +1,63 @@
+"""A distribution with its arguments in a graph: drawn from, scored, and checked."""
+
+import math
+import sys
+from dataclasses import dataclass
+
+from smc_engine.compiler.graph import Check, Graph, Node
+from smc_engine.compiler.translation import formula
+from smc_engine.language.distributions import NON_NEGATIVE, Constraint, Distribution
+
+
+@dataclass(frozen=True)
+class Law:
+    graph: Graph
+    distribution: Distribution
+    arguments: dict[str, Node]
+    place: str = ""  # for messages
+    line: int | None = None
+    width: int = 1
+
+    def _formula(self, text: str, **names: Node) -> Node:
+        return formula(self.graph, text, self.arguments | names, self.width)
+
+    def _require(
+        self, node: Node, subject: str, constraint: Constraint, guard: Node | None
+    ) -> None:
+        check = Check(subject, constraint.description, self.place, self.line)
+        self.graph.require(node, constraint.low, constraint.high, check, guard)
+        if constraint.whole:
+            fraction = self._formula("where(floor(v) == v, 0, v)", v=node)
+            self.graph.require(fraction, 0, 0, check, guard)
+
+    def check(self, *, scored: bool, guard: Node | None = None) -> None:
+        """Require valid arguments while `guard` holds."""
+        name = self.distribution.name
+        for parameter, constraint in self.distribution.parameters.items():
+            wanted = NON_NEGATIVE if constraint.zero_when_drawn and not scored else constraint
+            self._require(self.arguments[parameter], f"{name}'s {parameter}", wanted, guard)
+        for text, (subject, constraint) in self.distribution.relations.items():
+            self._require(self._formula(text), subject, constraint, guard)
+
+    def draw(self, *, lattice: bool = False) -> Node:
+        """With `lattice`, through the quantile of quasi-random points, if there is a quantile."""
+        lattice = lattice and bool(self.distribution.quantile)
+        if self.distribution.sampler and not lattice:
+            return self._formula(self.distribution.sampler)
+        levels = self.graph.draw("draw_lattice" if lattice else "draw_uniform", (), self.width)
+        return self._formula(self.distribution.quantile, u=levels)
+
+    def log_density(self, value: Node) -> Node:
+        return self._formula(self.distribution.log_density, x=value)
+
+    def support(self) -> tuple[Node, Node]:
+        low, high = self.distribution.support
+        return self._formula(low), self._formula(high)
+
+    def weigh(self, value: Node, guard: Node | None) -> None:
+        """Add the density at `value` to the particles' log-weights while `guard` holds."""
+        self.check(scored=True, guard=guard)
+        score = self.log_density(value)
+        check = Check("the observation's log-density", "below infinity", self.place, self.line)
+        self.graph.require(score, -math.inf, sys.float_info.max, check, guard)
+        self.graph.add_log_weight(score, guard)

@@ -1,0 +1,1 @@
+"""Importance sampling and normalizing constants, with the densities that they take."""

@@ -1,0 +1,1 @@
+"""What every computation runs on: machines, particle clouds, cores, seeds and metering."""

@@ -1,0 +1,153 @@
+"""Lays particles out in memory, and allocates what the kernels need around them."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.kernels import selection
+from smc_engine.kernels.cloud import Cloud, Layout
+from smc_engine.kernels.packs import WIDTH, whole_packs
+from smc_engine.kernels.quantiles import MAX_BUCKETS, Quantiles, QuantileScratch, find_quantiles
+from smc_engine.kernels.reports import Report
+from smc_engine.kernels.selection import Scheme, Scratch, Selection
+from smc_engine.kernels.streams import STREAM_WORDS
+from smc_engine.kernels.structs import aligned
+from smc_engine.results import Summary
+
+SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
+# Independent runs behind a standard error. With eight, ±2 se would cover only 91%.
+ISLANDS = 16
+# The layout decides which random numbers each particle gets, so it never depends on the threads.
+_LONGEST_BLOCK = 704
+_NO_QUANTILES = Quantiles()
+
+
+def _divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+@functools.lru_cache(maxsize=32)
+def lay_out(count: int, islands: int = 1, batches: int = 1, shortest_block: int = WIDTH) -> Layout:
+    """`count` particles in about `batches` batches, or in `islands` that are a batch each."""
+    counts = count // islands + (np.arange(islands) < count % islands)
+    largest, smallest = int(counts[0]), int(counts[-1])
+    batch = max(shortest_block, whole_packs(_divide_up(largest, batches if islands == 1 else 1)))
+    batch_cells = _divide_up(batch, _LONGEST_BLOCK)
+    lanes = cell = whole_packs(_divide_up(batch, batch_cells))
+    if islands == 1:
+        cells = _divide_up(count, cell)
+        blocks = _divide_up(cells, max(1, _LONGEST_BLOCK // cell))
+        lanes *= _divide_up(
+            cells, blocks + (blocks % 2 if blocks > 2 else 0)
+        )  # even, for two cores
+    else:
+        while _divide_up(smallest, lanes) < _divide_up(largest, lanes):  # no block may be empty
+            lanes = cell = lanes + WIDTH
+        batch_cells = _divide_up(largest, lanes)
+    island_blocks = _divide_up(largest, lanes)
+    return Layout(
+        count=count,
+        islands=islands,
+        island_blocks=island_blocks,
+        island_counts=counts,
+        blocks=islands * island_blocks,
+        lanes=lanes,
+        live=np.minimum(counts[:, None] - lanes * np.arange(island_blocks), lanes).ravel(),
+        capacity=islands * island_blocks * lanes,
+        cell=cell,
+        batch_cells=batch_cells,
+        batches=_divide_up(count, batch_cells * cell) if islands == 1 else islands,
+    )
+
+
+def live_lanes(layout: Layout) -> NDArray[np.bool_]:
+    """Which places in a row hold particles."""
+    return np.asarray(np.arange(layout.lanes) < layout.live[:, None]).ravel()
+
+
+def new_cloud(layout: Layout, rows: int) -> Cloud:
+    per_particle, per_block = aligned((rows + 2, layout.capacity)), aligned((6, layout.blocks))
+    return Cloud(
+        values=per_particle[2:],
+        log_weights=per_particle[0],
+        cumulative=per_particle[1],
+        **dict(
+            zip(
+                ("log_units", "totals", "squares", "shares", "before", "masses"),
+                per_block,
+                strict=True,
+            )
+        ),
+    )
+
+
+def _new_scratch(lanes: int) -> Scratch:
+    slots, ancestors = aligned((2, lanes + 2 * WIDTH), np.int32)
+    stream = aligned(STREAM_WORDS, np.uint64)
+    return Scratch(weights=aligned(lanes), slots=slots, ancestors=ancestors, stream=stream)
+
+
+def new_selection(layout: Layout, scheme: str, members: int) -> Selection:
+    names = ("shifts", "bases", "scales", "ends", "chances", "draws")
+    chosen = Selection(
+        scheme=Scheme[scheme.upper()],
+        layout=layout,
+        scratch=[_new_scratch(layout.lanes) for _ in range(members)],
+        offspring=layout.island_counts,
+        **dict(zip(names, aligned((len(names), layout.blocks)), strict=True)),
+    )
+    if chosen.scheme != Scheme.SYSTEMATIC:
+        chosen.counts, chosen.remainders = aligned((2, layout.capacity))
+        chosen.count_offspring = selection.count_offspring.address
+        chosen.split_off_certain = selection.split_off_certain.address
+    return chosen
+
+
+def new_report(
+    layout: Layout, rows: Sequence[int], steps: int, levels: Sequence[float], members: int
+) -> Report:
+    """Room for `steps` summaries of each of a cloud's `rows`."""
+    variables, capacity = len(rows), layout.capacity
+    report = Report(variables=variables, steps=steps, quantiles=_NO_QUANTILES)
+    report.rows = np.array(rows, np.int64)
+    report.means, report.errors, report.sds = np.empty((3, variables, steps))
+    report.quantile_results = np.empty((variables, len(levels), steps))
+    cells = np.zeros((2 * variables + 1, capacity // layout.cell))
+    report.cell_weights, report.cell_sums = cells[0], cells[1:]
+    report.scatters = cells[1 + variables :]
+    if levels:
+        report.find_quantiles = find_quantiles.address
+        report.quantiles = Quantiles(
+            levels=np.array(levels),
+            level_count=len(levels),
+            weights=aligned(capacity),
+            count=capacity,
+            rows=report.rows,
+            stride=steps,
+            scratch=[
+                QuantileScratch(
+                    buckets=aligned(capacity, np.int32),
+                    masses=aligned(MAX_BUCKETS),
+                    sizes=aligned(MAX_BUCKETS, np.int64),
+                    places=aligned(MAX_BUCKETS, np.int64),
+                    values=np.empty(capacity),
+                    weights=np.empty(capacity),
+                )
+                for _ in range(members)
+            ],
+        )
+    return report
+
+
+def summaries(report: Report, names: Sequence[str], levels: Sequence[float]) -> dict[str, Summary]:
+    return {
+        name: Summary(
+            report.means[row],
+            report.errors[row],
+            report.sds[row],
+            dict(zip(levels, report.quantile_results[row], strict=True)),
+        )
+        for row, name in enumerate(names)
+    }

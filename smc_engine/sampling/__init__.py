@@ -1,0 +1,1 @@
+"""Samplers that integrals and fits share: tempering, mixtures, moves and resampling."""
