@@ -8,6 +8,7 @@ import pytest
 
 from service.problems import Problem
 from service.series import SeriesQuery, read_series
+from smc_engine import Control, LimitError
 
 DAYS = ["2024-01-12", "2024-01-15", "2024-01-16"]
 RETURNS = [1.980263, -0.985230]
@@ -89,6 +90,21 @@ def test_encodings_and_line_ends(encoding, line_end):
     answer = read(line_end.join(lines).encode(encoding))
     assert answer.series == [1000.5, 999.25]
     assert (answer.read_as.column, answer.read_as.taken[0].unit) == ("Stängn.kurs", "€")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("Pris", "12,50\xa0€"), ("å", "12,5"), ("°C", "12,5"), ("Größe", "£12,5"), ("µg/m³", "12,5")],
+)
+def test_a_short_file_is_decoded_by_rule(encoding, name, cell):
+    answer = read(f"t;{name}\n1;{cell}\n2;{cell}".encode(encoding))
+    assert (answer.series, answer.read_as.column) == ([12.5, 12.5], name)
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#SPILL!", "#WERT!", "#¡VALOR!", "#DIVISION/0!"])
+def test_a_spreadsheet_error_is_a_step_and_no_comment(error):
+    assert read(f"y\n{error}\n1\n{error}\n2\n{error}").series == [None, 1, None, 2, None]
 
 
 @pytest.mark.parametrize("mark", ["null", ".", "N/A", "", "0,00", "#N/A", "-", "NaN"])
@@ -318,6 +334,27 @@ def test_evidence_far_down_a_long_file_counts():
     assert answer.series == [1.25] * 2999 + [1.5]
     assert answer.index == list(map(str, days))
     assert answer.read_as.columns == ["y", "late"]
+
+
+def test_reading_is_counted_limited_and_cancellable():
+    data = ("a,b,c\n" + "1.5,2.5,3.5\n" * 20_000).encode()
+
+    def read_with(columns, **control):
+        read_series(data, SeriesQuery(column=columns), 0, Control(**control))
+
+    one, three, pulses = [], [], []
+    read_with(["a"], on_claim=one.append, on_progress=pulses.append)
+    read_with(["a", "b", "c"], on_claim=three.append)
+    assert three[-1].bytes > one[-1].bytes
+    assert len(pulses) > 10
+    for limit in ({"max_bytes": one[-1].bytes}, {"max_seconds": one[-1].seconds}):
+        with pytest.raises(LimitError):
+            read_with(["a", "b", "c"], **limit)
+
+
+def test_an_endless_line_is_refused_before_it_is_split():
+    problem = refusal("y\n" + "1\n" * 2000 + "10," * 400_000)
+    assert (problem.code, problem.members["row"]) == ("too_many_columns", 2002)
 
 
 def random_file(generator):

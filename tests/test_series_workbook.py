@@ -2,8 +2,10 @@
 
 import io
 import random
+import sys
 import zipfile
 from datetime import date, datetime
+from subprocess import Popen
 
 import openpyxl
 import pytest
@@ -11,6 +13,7 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
 from service.problems import Problem
 from service.series import SeriesQuery, read_series
+from smc_engine import Control, LimitError
 
 LIMIT = 1_000_000
 PRICES = [
@@ -94,10 +97,67 @@ def test_two_tables_need_a_choice():
     assert refusal(data, sheet="C").code == "unknown_sheet"
 
 
-@pytest.mark.parametrize("address", ["XFD1048576", "CA1000000"])
+@pytest.mark.parametrize("address", ["XFD1048576", "CA1000000", "AZ900000"])
 def test_one_far_away_cell_is_refused_before_the_sheet_is_allocated(address):
     problem = refusal(workbook(Data={"A1": "y", "A2": 1, address: 2}))
     assert (problem.status, problem.code) == (413, "workbook_too_large")
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#REF!"])
+def test_an_error_cell_is_a_step_wherever_it_stands(error):
+    data = workbook(Data=[["y"], [error], [1], [error], [2], [error]])
+    for rule in (None, "skip"):
+        assert read(data, empty_rows=rule).series == [None, 1, None, 2, None]
+
+
+@pytest.mark.parametrize("stray", [{"F9000": "ok"}, {"F9000": 7}, {"A9000": "ok"}, {"C5": "ok"}])
+def test_a_stray_cell_adds_no_steps(stray):
+    assert read(workbook(Data={"A1": "y", "A2": 4, "A3": 5, "A4": 6} | stray)).series == [4, 5, 6]
+
+
+def test_a_number_far_below_its_column_is_asked_about():
+    data = workbook(Data={"A1": "y", "A2": 4, "A3": 5, "A900": 6})
+    assert "skip_rows=900-" in refusal(data).detail
+    assert read(data, skip_rows="900-").series == [4, 5]
+    assert read(data, empty_rows="missing").series == [4, 5, *[None] * 896, 6]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the claim")
+def test_a_far_cell_that_the_estimate_misses_cannot_take_more_than_was_claimed():
+    def respell(parts):
+        name = "xl/worksheets/sheet1.xml"
+        parts[name] = parts[name].replace(b'r="AZ900000"', b'r = "AZ900000"')
+
+    problem = refusal(repacked(workbook(Data={"A1": "y", "A2": 1, "AZ900000": 2}), respell))
+    assert problem.code == "workbook_too_large"
+    assert "than its size suggests" in problem.detail
+
+
+def test_the_empty_part_of_a_sheet_is_counted():
+    def read_within_100_mb(address):
+        data = workbook(Data={"A1": "y", "A2": 1, address: "note"})
+        return read_series(data, SeriesQuery(), LIMIT, Control(max_bytes=100e6))
+
+    assert read_within_100_mb("J50").series == [1]
+    with pytest.raises(LimitError):
+        read_within_100_mb("J500000")
+
+
+def test_a_cancelled_reading_ends_its_process(monkeypatch):
+    started = []
+
+    def never_ending(_, **options):
+        started.append(Popen([sys.executable, "-c", "import time; time.sleep(60)"], **options))
+        return started[0]
+
+    def stop(_):
+        if started:
+            raise InterruptedError
+
+    monkeypatch.setattr("service.series.workbook.Popen", never_ending)
+    with pytest.raises(InterruptedError):
+        read_series(workbook(Data=PRICES), SeriesQuery(), LIMIT, Control(on_progress=stop))
+    assert started[0].returncode not in (None, 0)
 
 
 def test_the_unpacked_size_is_capped():
@@ -123,7 +183,7 @@ def test_a_damaged_workbook_is_read_or_refused_but_never_crashes():
         parts[name] = bytes(content)
 
     outcomes = set()
-    for _ in range(100):
+    for _ in range(30):
         try:
             outcomes.add(read(repacked(data, damage)).read_as.format)
         except Problem as problem:

@@ -14,7 +14,7 @@ from service.series.choice import IndexChoice
 from service.series.kinds import kind_of
 from service.series.layout import Layout, is_comment
 from service.series.schema import EmptyRows, Separator
-from service.series.table import Column, Report, Row, cell_at, is_blank, quoted, row_text
+from service.series.table import Column, Meter, Report, Row, cell_at, is_blank, quoted, row_text
 
 MAX_VALUES = 10_000_000
 MAX_CELLS = 200_000_000
@@ -87,6 +87,7 @@ def collect(
     separator: Separator | None,
     empty_rows: EmptyRows | None,
     report: Report,
+    meter: Meter,
 ) -> dict[int, Column]:
     """The columns at `positions`, from the first data row to the last."""
     max_rows = min(MAX_VALUES // len(positions), MAX_CELLS // len(layout.names))
@@ -105,7 +106,10 @@ def collect(
             cells.extend(map(itemgetter(position), map(_CELLS, block)))
         last_rows += block
 
-    while last_rows and len(numbers) > 1 and _is_footer(last_rows[-1][1], layout, index):
+    while len(last_rows) > 1 and (
+        _is_footer(last_rows[-1][1], layout, index)
+        or _is_stray(last_rows[-1][1], numbers[-1] - numbers[-2] - 1, layout)
+    ):
         report.skip(numbers.pop(), "footer", last_rows.pop()[1])
         for cells in columns:
             cells.pop()
@@ -126,7 +130,7 @@ def collect(
         row_numbers = row_numbers[order]
         columns = [np.array(cells + [""] * len(gaps), object)[order].tolist() for cells in columns]
     return {
-        position: Column(layout.names[position], cells, row_numbers)
+        position: Column(layout.names[position], cells, row_numbers, meter)
         for position, cells in zip(positions, columns, strict=True)
     }
 
@@ -141,6 +145,7 @@ def _gaps(empty: list[Row], filled: list[int], rule: EmptyRows | None, report: R
         else:
             report.skip(number, "empty", ())
     if rule is None and gaps:
+        _refuse_long_gap(filled)
         report.notes.append(
             f"Rows of empty cells, first row {gaps[0]}, were read as missing steps. "
             "empty_rows=skip leaves them out."
@@ -151,6 +156,16 @@ def _gaps(empty: list[Row], filled: list[int], rule: EmptyRows | None, report: R
             "If they are missing steps, set empty_rows=missing."
         )
     return gaps
+
+
+def _refuse_long_gap(filled: list[int]) -> None:
+    """More empty rows on end than the table has filled ones suggest a stray cell."""
+    lengths = np.diff(filled) - 1
+    if len(lengths) and lengths.max() > max(len(filled), _LONGEST_FOOTER):
+        row = filled[int(lengths.argmax()) + 1]
+        detail = f"Row {row} comes after {lengths.max():,} empty rows. If the table ends above "
+        detail += f"them, set skip_rows={row}-. If they are missing steps, set empty_rows=missing."
+        raise Problem(422, "ambiguous_rows", detail, row=row, override="skip_rows")
 
 
 def _is_ragged(cells: list[str], layout: Layout, separator: Separator | None) -> bool:
@@ -175,6 +190,12 @@ def _ragged_row(row: Row, width: int) -> Problem:
         row=number,
         override="skip_rows",
     )
+
+
+def _is_stray(cells: list[str], rows_between: int, layout: Layout) -> bool:
+    """Whether a row at the end lies beside the table, or holds only words well below it."""
+    inside = [cell for position in layout.span if (cell := cell_at(cells, position))]
+    return not inside or (rows_between > 1 and all(kind_of(cell) == "text" for cell in inside))
 
 
 def _is_footer(cells: list[str], layout: Layout, index: IndexChoice | None) -> bool:

@@ -59,7 +59,7 @@ def _iso(
 
 def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dates:
     spelled: _Spelled = []
-    for group in group_by_shape(column.cells):
+    for group in group_by_shape(column.cells, column.meter):
         spelling = date_spelling_of(group.shape)
         if spelling is None:
             raise not_a_date(column, group.first)

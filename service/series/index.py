@@ -66,7 +66,12 @@ def _joined(index: IndexChoice, columns: list[Column]) -> Column:
         return columns[0]
     parts = zip(*(map(str.strip, column.cells) for column in columns), strict=True)
     cells = list(map(_JOINTS[index.kind].join, parts))
-    return Column(" + ".join(column.name for column in columns), cells, columns[0].row_numbers)
+    return Column(
+        " + ".join(column.name for column in columns),
+        cells,
+        columns[0].row_numbers,
+        columns[0].meter,
+    )
 
 
 def _labels(column: Column, query: SeriesQuery, report: Report) -> Timeline:

@@ -25,6 +25,8 @@ class Layout:
     headings: list[str]
     """The header's own text for each column, or ""."""
     kinds: list[Kind]
+    span: range
+    """From the first column that the header or a typical row fills to the last."""
     header: Row | None
     data: list[Row]
     """The sample's rows from the first data row on."""
@@ -66,7 +68,9 @@ def find_layout(sample: list[Row], header_row: int | None, report: Report) -> La
     headings = _headings(header[1] if header else [], sample[anchor][1], data)
     others = [cells for number, cells in block if header and header[0] != number < data[0][0]]
     kinds = [_column_kind(data, position) for position in range(len(headings))]
-    return Layout(_unique_names(headings, others), headings, kinds, header, data)
+    filled = [at for at, name in enumerate(headings) if name or cell_at(sample[anchor][1], at)]
+    span = range(min(filled, default=0), max(filled, default=0) + 1)
+    return Layout(_unique_names(headings, others), headings, kinds, span, header, data)
 
 
 def _typical_row(sample: list[Row], start: int) -> tuple[int, dict[int, Kind]]:

@@ -12,7 +12,8 @@ from service.series.table import Column, Floats, StoredNumber, quoted
 
 _MISSING = re.compile(
     r"|\.{1,3}|…|-{1,3}|[?:]|\$ ?-|-?nan|n[./]?[ad]\.?|<na>|nat|null|none|missing|\\n|k\.a\."
-    r"|#(n/a.*|na|nv|saknas!|div/9!|value!|ref!|num!|name\?|null!)",
+    # Spreadsheets' errors, in any language: #DIV/0!, #WERT!, #NAME?, #¡VALOR!
+    r"|#(n/a.*|n/?[abdv]|getting_data|puuttuu|[¡¿]?[\w/.]+[!?])",
     re.IGNORECASE,
 )
 _CURRENCY = (
@@ -97,7 +98,7 @@ def read_numbers(column: Column, style: NumberStyle) -> Numbers:
     """Every cell as a number or as missing, under one decimal mark for the whole column."""
     values = np.full(len(column.cells), np.nan)
     spelled = []
-    for group in group_by_shape(_take_known(column.cells, values, style.missing)):
+    for group in group_by_shape(_take_known(column.cells, values, style.missing), column.meter):
         if is_missing(group.shape):
             continue
         spelling = spelling_of(group.shape)
@@ -112,7 +113,7 @@ def read_numbers(column: Column, style: NumberStyle) -> Numbers:
         spelled.append((group, _without_zero_thousands(group, spelling)))
 
     decimal, assumed = _decimal_mark(column, spelled, style)
-    for group, spelling in spelled:
+    for group, spelling in column.meter.watch(spelled):
         if decimal not in spelling.marks:
             raise column.refuse(
                 group.first,

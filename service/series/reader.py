@@ -6,28 +6,34 @@ from itertools import chain
 import numpy as np
 
 from service.problems import Problem
-from service.series.body import collect, without_rows
+from service.series.body import MAX_VALUES, collect, without_rows
 from service.series.choice import Wanted, choose_columns, choose_index, numeric_columns
 from service.series.index import Timeline, build_timeline
 from service.series.kinds import kind_of
 from service.series.layout import Layout, find_layout
 from service.series.numbers import Numbers, NumberStyle, read_numbers, shown_decimal
 from service.series.schema import ReadAs, SeriesQuery, SeriesResponse, TakenColumn
-from service.series.table import Column, Floats, Report, Row, Sheet, quoted
+from service.series.table import Column, Floats, Meter, Report, Row, quoted, too_wide
 from service.series.text import read_text
 from service.series.transforms import Source, apply_transforms
 from service.series.workbook import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE, read_workbook
+from smc_engine import Control, Cost
 
 SAMPLE_ROWS = 1200
 SAMPLE_CELLS = 200_000
 MAX_COLUMNS = 16_384
 
 
-def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> SeriesResponse:
+def read_series(
+    data: bytes, query: SeriesQuery, max_unpacked_bytes: int, control: Control | None = None
+) -> SeriesResponse:
     """Read a CSV, TSV or XLSX file. Raises `Problem` for one that is wrong or ambiguous."""
-    report = Report()
-    sheet = _open(data, query, max_unpacked_bytes, report)
-    rows = without_rows(sheet.rows, query.skip_rows, report) if query.skip_rows else sheet.rows
+    report, meter = Report(), Meter(control or Control())
+    if data.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
+        sheet = read_workbook(data, query.sheet, max_unpacked_bytes, meter, report.notes)
+    else:
+        sheet = read_text(data, query, meter)
+    rows = without_rows(sheet.rows(), query.skip_rows, report) if query.skip_rows else sheet.rows()
     sample, complete = _take_sample(rows)
     missing = frozenset(mark.strip().casefold() for mark in query.missing)
     layout = find_layout(_with_usual_marks(sample, missing), query.header_row, report)
@@ -37,6 +43,7 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
     wanted = choose_columns(layout, numeric, query)
     index_positions = index.positions if index else []
     positions = list(dict.fromkeys([*index_positions, *(each.position for each in wanted)]))
+    meter.add(_cost_of_cells(sheet.height, len(positions), len(layout.names)))
     columns = collect(
         chain(layout.data, rows),
         layout,
@@ -45,6 +52,7 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
         separator=sheet.separator,
         empty_rows=query.empty_rows,
         report=report,
+        meter=meter,
     )
 
     numeric_cells = (
@@ -83,7 +91,8 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
         skipped_rows=sorted(report.skipped, key=lambda skipped: skipped.row),
         notes=list(dict.fromkeys(report.notes)),
     )
-    lists = {each.name: _with_nulls(values) for each, values in zip(wanted, series, strict=True)}
+    named = meter.watch(zip(wanted, series, strict=True))
+    lists = {each.name: _with_nulls(values) for each, values in named}
     return SeriesResponse.model_construct(
         series=lists[wanted[0].name] if single else lists,
         index=timeline.labels and list(map(timeline.labels.__getitem__, kept.tolist())),
@@ -91,13 +100,10 @@ def read_series(data: bytes, query: SeriesQuery, max_unpacked_bytes: int) -> Ser
     )
 
 
-def _open(data: bytes, query: SeriesQuery, max_unpacked_bytes: int, report: Report) -> Sheet:
-    if not data or data.isspace():
-        detail = "The file is empty. Send it as the body, as with curl --data-binary @FILE."
-        raise Problem(422, "no_data", detail)
-    if data.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
-        return read_workbook(data, query.sheet, max_unpacked_bytes, report.notes)
-    return read_text(data, query)
+def _cost_of_cells(height: int, taken: int, width: int) -> Cost:
+    """A taken cell becomes text, a number and JSON. A few hundred rows are held whole."""
+    cells = min(height * taken, MAX_VALUES)
+    return Cost(5e-7 * cells, 130 * cells + 80 * width * min(height, 2 * SAMPLE_ROWS))
 
 
 def _take_sample(rows: Iterator[Row]) -> tuple[list[Row], bool]:
@@ -106,13 +112,7 @@ def _take_sample(rows: Iterator[Row]) -> tuple[list[Row], bool]:
     cell_count = 0
     for number, cells in rows:
         if len(cells) > MAX_COLUMNS:
-            raise Problem(
-                422,
-                "too_many_columns",
-                f"Row {number} has {len(cells):,} fields; the limit is {MAX_COLUMNS:,}. A series "
-                "runs down a column. (curl -d removes line breaks: use --data-binary.)",
-                row=number,
-            )
+            raise too_wide(number, f"{len(cells):,} fields", MAX_COLUMNS)
         sample.append((number, cells))
         cell_count += len(cells)
         if len(sample) == SAMPLE_ROWS or cell_count > SAMPLE_CELLS:

@@ -1,10 +1,5 @@
 """POST /v1/series."""
 
-import io
-import math
-import zipfile
-from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -12,8 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from service.direct import Gate, Visit
 from service.series.reader import read_series
 from service.series.schema import SeriesQuery, SeriesResponse
-from service.series.workbook import ZIP_SIGNATURE
-from smc_engine import Control, Cost
+from smc_engine import Control
 
 _EXAMPLE = """\
 Date,Open,High,Low,Close,Adj Close,Volume
@@ -35,27 +29,13 @@ _REQUEST_BODY = {
 }
 
 
-def _cost(data: bytes, max_unpacked_bytes: int) -> Cost:
-    if not data.startswith(ZIP_SIGNATURE):
-        rows = max(data.count(b"\n"), data.count(b"\r"))
-        return Cost(2e-8 * len(data) + 2e-6 * rows, 6 * len(data) + 400 * rows)
-    size = 0
-    # The reader refuses a damaged or oversize archive, and says why.
-    with suppress(Exception), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        size = sum(part.file_size for part in archive.infolist())
-    size = size if size <= max_unpacked_bytes else 0
-    return Cost(4e-8 * size, 5 * size)
-
-
 def make_router(gate: Gate) -> APIRouter:
     router = APIRouter()
     max_unpacked_bytes = gate.settings.max_unpacked_bytes
 
     def answer(data: bytes, query: SeriesQuery, control: Control) -> Response:
-        # Reading cannot be a job, so the limit on a direct request's work does not apply.
-        replace(control, max_seconds=math.inf).claim(_cost(data, max_unpacked_bytes))
         # Serialized here, because FastAPI would write a million values on the event loop.
-        body = read_series(data, query, max_unpacked_bytes).model_dump_json()
+        body = read_series(data, query, max_unpacked_bytes, control).model_dump_json()
         return Response(body, media_type="application/json")
 
     @router.post(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from service.series.table import Integers
+from service.series.table import Integers, Meter
 
 # Longer than any number or date, and short enough to keep the regular expressions quick.
 LONGEST_VALUE = 80
@@ -53,14 +53,14 @@ def shape_of(cell: str) -> str:
     return _with_nines(_plain(cell)).strip()
 
 
-def group_by_shape(cells: list[str]) -> Iterator[Group]:
+def group_by_shape(cells: list[str], meter: Meter) -> Iterator[Group]:
     """The groups in order of first appearance. No cell may hold a NUL."""
     if not cells:
         return
     numbering: dict[str, int] = defaultdict(count().__next__)
     shape_numbers: list[int] = []
     encoded = bytearray()
-    for start in range(0, len(cells), _BLOCK):
+    for start in meter.watch(range(0, len(cells), _BLOCK)):
         text = _plain("\0".join(cells[start : start + _BLOCK]))
         shape_numbers += map(numbering.__getitem__, _with_nines(text).split("\0"))
         # One byte for each character, so that a place in the shape is a place in the bytes.
@@ -72,7 +72,7 @@ def group_by_shape(cells: list[str]) -> Iterator[Group]:
 
     characters = np.frombuffer(encoded, np.uint8)
     starts = np.r_[0, np.flatnonzero(characters == 0)[:-1] + 1]
-    for padded, number in numbering.items():
+    for padded, number in meter.watch(numbering.items()):
         shape = padded.strip()
         positions = by_shape[bounds[number] : bounds[number + 1]]
         indent = len(padded) - len(padded.lstrip())

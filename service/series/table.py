@@ -1,16 +1,18 @@
 """What the stages hand to each other: rows, columns of cells, and the report of what was done."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from service.problems import Problem
 from service.series.schema import Separator, SkippedRow, SkipReason
+from smc_engine import Control, Cost
 
+Item = TypeVar("Item")
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Row = tuple[int, list[str]]
@@ -25,11 +27,33 @@ class StoredNumber(str):
     __slots__ = ()
 
 
+class Meter:
+    """Claims a reading's cost as it becomes known, and gives its caller chances to stop it."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self.cost = Cost(0, 0)
+
+    def add(self, cost: Cost) -> None:
+        self.cost += cost
+        self._control.claim(self.cost)
+
+    def pulse(self) -> None:
+        self._control.on_progress(0)  # how much is left is not known
+
+    def watch(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            self.pulse()
+            yield item
+
+
 @dataclass(frozen=True)
 class Sheet:
-    """The rows of a text file or of one worksheet, to be read once."""
+    """The rows of a text file or of one worksheet."""
 
-    rows: Iterator[Row]
+    rows: Callable[[], Iterator[Row]]
+    height: int
+    """About how many rows there are."""
     encoding: str | None = None
     separator: Separator | None = None
     name: str | None = None
@@ -41,6 +65,7 @@ class Column(NamedTuple):
     name: str
     cells: list[str]
     row_numbers: Integers
+    meter: Meter
 
     def refuse(self, position: int, code: str, complaint: str, **members: Any) -> Problem:
         """The error for the cell at `position`. `complaint` continues "'the cell' ..."."""
@@ -69,6 +94,12 @@ class Report:
             cells = [column.cells[position] for column in columns]
             self.skip(int(columns[0].row_numbers[position]), reason, cells)
         self.counts[reason] += len(positions[LISTED_PER_REASON:])
+
+
+def too_wide(row: int, size: str, limit: int) -> Problem:
+    detail = f"Row {row} has {size}; the limit is {limit:,}. A series runs down a column. "
+    detail += "(curl -d removes line breaks: use --data-binary.)"
+    return Problem(422, "too_many_columns", detail, row=row)
 
 
 def is_blank(cells: Iterable[str]) -> bool:

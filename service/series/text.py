@@ -5,14 +5,15 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from service.problems import Problem
 from service.series.kinds import VALUES, counts_up, kind_of
 from service.series.schema import Separator, SeriesQuery
-from service.series.table import Row, Sheet, quoted
+from service.series.table import Meter, Row, Sheet, quoted, too_wide
+from smc_engine import Cost
 
 # In order of preference, where two explain a file equally well. Text holds no NUL.
 _DELIMITERS: dict[Separator, str] = {
@@ -23,6 +24,7 @@ _DELIMITERS: dict[Separator, str] = {
     "space": " ",
     "none": "\0",
 }
+_LONGEST_LINE = 1_000_000
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 200_000
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t;|, ])', re.IGNORECASE)
@@ -32,9 +34,15 @@ _MARKUP = re.compile(
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{]|\[[-0-9.,\s]+\]\s*$)')
 
 
-def read_text(data: bytes, query: SeriesQuery) -> Sheet:
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+def read_text(data: bytes, query: SeriesQuery, meter: Meter) -> Sheet:
+    height = max(data.count(b"\n"), data.count(b"\r"))
+    meter.add(Cost(2e-8 * len(data) + 1e-6 * height, 6 * len(data) + 320 * height))
+    if not data or data.isspace():
+        detail = "The file is empty. Send it as the body, as with curl --data-binary @FILE."
+        raise Problem(422, "no_data", detail)
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    text = decoded.unicode_markup
+    if text is None or "\0" in text:
         raise Problem(
             422,
             "unsupported_file",
@@ -44,12 +52,23 @@ def read_text(data: bytes, query: SeriesQuery) -> Sheet:
     start = text[:_SAMPLE_CHARACTERS]
     _refuse_other_formats(start)
     separator = query.separator or _declared_separator(start) or _find_separator(start, query)
-    return Sheet(_rows(_lines(text), separator), decoded.encoding, separator)
+    encoded = text.encode()  # StringIO would hold four bytes for each character
+
+    def rows() -> Iterator[Row]:
+        return _rows(chain.from_iterable(meter.watch(_batches(encoded))), separator)
+
+    return Sheet(rows, height, decoded.original_encoding, separator)
 
 
-def _lines(text: str) -> Iterable[str]:
-    # StringIO would hold four bytes for each character.
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+def _batches(encoded: bytes) -> Iterator[list[str]]:
+    """The lines, some at a time. One that is too long is refused before it is split."""
+    stream = io.TextIOWrapper(io.BytesIO(encoded), "utf-8", newline="")
+    number = 0
+    while lines := stream.readlines(2**15):
+        number += len(lines)
+        if len(lines[-1]) > _LONGEST_LINE:
+            raise too_wide(number, f"{len(lines[-1]):,} characters", _LONGEST_LINE)
+        yield lines
 
 
 def _refuse_other_formats(start: str) -> None:
@@ -94,7 +113,7 @@ def _declared_separator(start: str) -> Separator | None:
 
 def _find_separator(start: str, query: SeriesQuery) -> Separator:
     """The separator under which most of the text reads as numbers and dates."""
-    lines = list(islice(_lines(start), _SAMPLE_LINES))
+    lines = list(islice(io.StringIO(start, newline=""), _SAMPLE_LINES))
     splits: dict[Separator, list[list[str]]] = {}
     for separator in _DELIMITERS:
         splits[separator] = []
