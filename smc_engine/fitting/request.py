@@ -22,7 +22,7 @@ from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, dia
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import choose_seed, generator
-from smc_engine.statespace import inputs, verdict
+from smc_engine.statespace import inputs, labels, verdict
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 
 METHODS = ("posterior", "mle")
@@ -61,9 +61,9 @@ def _resolve(
     except SmcError as error:
         raise type(error)(f"prior: {error.detail}", code=error.code, line=error.line) from None
     extra = {}
-    if isinstance(theta, Mapping):
-        extra = {name: float(value) for name, value in theta.items() if name in added}
-        theta = {name: value for name, value in theta.items() if name not in added}
+    if (named := labels.named_values(theta, "theta")) is not None:
+        extra = {name: float(value) for name, value in named.items() if name in added}
+        theta = {name: value for name, value in named.items() if name not in added}
     checked, fixed = inputs.resolve_model(model, theta, limits)
     for line in lines:
         if line.target.name in fixed and not line.distribution:
@@ -169,6 +169,8 @@ def fit(
     for field, value in foreign.items():
         if value is not None:
             raise SmcError(f"{field} does not go with method {method}.")
+    if start is not None and (start := labels.named_values(start, "start")) is None:
+        raise SmcError("start must give its values by name.")
     checked, fixed, for_filter = _resolve(model, theta, prior, limits)
     data = inputs.resolve_series(checked, series, index)
     inputs.require_steps(data)

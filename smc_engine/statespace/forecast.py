@@ -10,7 +10,7 @@ from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Column, Summary
 from smc_engine.runtime.control import Control
 from smc_engine.statespace.design import Design
-from smc_engine.statespace.inputs import Data, check_columns
+from smc_engine.statespace.inputs import Data, covariate_columns
 from smc_engine.statespace.run import FilterRun
 
 
@@ -19,10 +19,10 @@ def design_forecast(
 ) -> Design | None:
     model, data = filtering.model, filtering.data
     if not horizon:
-        if future or cumulative:
-            raise SmcError(f"{'future' if future else 'cumulative'} needs a horizon of 1 or more.")
+        if (ahead := future is not None and len(future)) or cumulative:
+            raise SmcError(f"{'future' if ahead else 'cumulative'} needs a horizon of 1 or more.")
         return None
-    columns = check_columns(model, future or {}, "future")
+    columns = covariate_columns(model, future, "future", data)
     for name, column in columns.items():
         if name not in model.covariates:
             raise SmcError(

@@ -14,6 +14,7 @@ from smc_engine.language.model import Model, parse_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.models.catalog import built_in_model, load_dataset
 from smc_engine.results import Array, Column, Roles
+from smc_engine.statespace import labels
 
 DEFAULT_MODEL = "stochastic-volatility"
 
@@ -31,8 +32,10 @@ def resolve_model(
     built_in = isinstance(model, str) and not any(sign in model for sign in "~=\n")
     checked = parse_model(built_in_model(text)) if built_in else parse_model(text, limits)
     names = checked.parameters
-    if theta is None or isinstance(theta, Mapping):
-        given = dict(theta or {})
+    if theta is None:
+        given = {}
+    elif (labelled := labels.named_values(theta, "theta")) is not None:
+        given = labelled
     elif not built_in:
         raise SmcError(
             f"theta must be an object with the names {', '.join(names)}; a list suits built-ins only."
@@ -83,7 +86,12 @@ def require_parameters(model: Model, theta: Mapping[str, float]) -> None:
 
 def as_column(values: Column, field: str) -> Array:
     try:
-        column = np.asarray(values, dtype=float)
+        masked = isinstance(values, np.ma.MaskedArray)
+        column = (
+            np.ma.filled(np.ma.asarray(values, float), np.nan)
+            if masked
+            else np.asarray(values, float)
+        )
     except (TypeError, ValueError, OverflowError):
         raise SmcError(f"{field} must hold numbers only.", code="invalid_series") from None
     if column.ndim != 1:
@@ -96,7 +104,9 @@ def as_column(values: Column, field: str) -> Array:
     return column
 
 
-def _bare_name(model: Model) -> str:
+def _bare_name(model: Model, series: object) -> str:
+    if (own := getattr(series, "name", None)) in (*model.variables, *model.covariates):
+        return str(own)
     if "y" in model.variables or "y" in model.covariates:
         return "y"
     if len(model.observables) == 1:
@@ -138,6 +148,20 @@ def check_columns(model: Model, given: Mapping[str, Column], field: str) -> dict
             detail = f"{field}.{name} is a covariate, so it may not be null, but is at step {step}."
             raise SmcError(detail, code="invalid_series", step=step)
     return columns
+
+
+def covariate_columns(
+    model: Model, given: Mapping[str, Column] | None, field: str, after: "Data | None" = None
+) -> dict[str, Array]:
+    """The columns for steps at which nothing is observed, which may follow those of `after`."""
+    named = {} if given is None else labels.named_columns(given, field)
+    if named is None:
+        raise SmcError(f"{field} must give its columns by name.", code="invalid_series")
+    before = after.steps_before + after.steps if after else 0
+    own = labels.step_labels(named, None, field, before)
+    if own and after and after.index:
+        labels.require_later(own, after.index[-1], field, before)
+    return check_columns(model, named, field)
 
 
 @dataclass(frozen=True)
@@ -186,12 +210,15 @@ def resolve_series(
     if isinstance(series, str):
         dataset = load_dataset(series)
         series, index = dataset.series, dataset.index if index is None else index
-    named = series if isinstance(series, Mapping) else {_bare_name(model): series}
+    named = labels.named_columns(series, "series")
+    if named is None:
+        named = {_bare_name(model, series): series}
     columns = check_columns(model, named, "series")
+    index = labels.step_labels(named, index, "series", steps_before)
     steps = max(map(len, columns.values()), default=0)
     if index is not None and len(index) != steps:
         raise SmcError(f"index has {len(index)} labels, but the series has {steps} steps.")
-    data = Data(model, columns, steps, None if index is None else list(index), steps_before)
+    data = Data(model, columns, steps, index, steps_before)
     if not data.observed:
         names = ", ".join(model.random_variables) or "a variable with a '~' line"
         raise SmcError(

@@ -1,7 +1,6 @@
 """Between a filter run and its checkpoint."""
 
-from collections.abc import Iterable, Mapping, Sized
-from dataclasses import replace
+from collections.abc import Iterable, Sized
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from smc_engine.errors import SmcError
 from smc_engine.language.model import Model, parse_model
 from smc_engine.language.syntax import TextLimits
 from smc_engine.results import Problem
+from smc_engine.statespace import labels
 from smc_engine.statespace.checkpoint import Checkpoint, Header, damaged, encode
 from smc_engine.statespace.inputs import (
     Data,
@@ -30,7 +30,7 @@ def save(
     earlier: Checkpoint | None,
 ) -> str:
     design, data, lineages = run.design, run.design.data, run.state.lineages
-    last_label = str(data.index[-1]) if data.index else None
+    last_label = labels.checkpoint_label(data.index[-1]) if data.index else None
     header = Header(
         equations=data.model.text,
         theta=dict(run.theta),
@@ -109,13 +109,13 @@ def resumed_inputs(
         if _meaning(given) != _meaning(stored):
             raise _mismatch("model", "; ".join(stored.equations)[:400])
     if theta is not None:
-        if not isinstance(theta, Mapping):
+        if (named := labels.named_values(theta, "theta")) is None:
             inherit("theta", list(theta), list(header.theta.values()))
-        elif any(header.theta.get(name) != value for name, value in theta.items()):
+        elif any(header.theta.get(name) != value for name, value in named.items()):
             raise _mismatch("theta", header.theta)
     if isinstance(series, Sized) and not len(series):
         series = {name: [] for name in (*header.observed, *stored.covariates)}
-    data = replace(resolve_series(stored, series, index), steps_before=header.steps)
+    data = resolve_series(stored, series, index, header.steps)
     inherit("The set of observed columns", list(data.observed), header.observed)
     if any(str(label) == header.last_label for label in data.index or ()):
         raise SmcError(
@@ -123,4 +123,5 @@ def resumed_inputs(
             "observations that came after it.",
             code="repeated_observation",
         )
+    labels.require_later(data.index or (), header.last_label, "index", header.steps)
     return data, header.theta

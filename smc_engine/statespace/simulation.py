@@ -106,7 +106,7 @@ def simulate(
     """
     checked, named = inputs.resolve_model(model, theta, limits)
     inputs.require_parameters(checked, named)
-    covariates = inputs.check_columns(checked, series or {}, "series")
+    covariates = inputs.covariate_columns(checked, series, "series")
     for name, column in covariates.items():
         if name not in checked.covariates:
             raise SmcError(
