@@ -84,5 +84,9 @@ class Computation(Generic[Arguments, Result]):
         self.plan = plan
         functools.update_wrapper(self, plan)
 
+    def __reduce__(self) -> str:
+        """Pickled by name, as a function is."""
+        return self.plan.__qualname__
+
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         return self.plan(*args, **kwargs).run()

@@ -3,15 +3,15 @@
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import numba
+import loky
 import numpy as np
 
 from smc_engine.kernels.jit import KERNELS, Kernel
 from smc_engine.kernels.structs import Struct, aligned
-from smc_engine.kernels.team import COUNTER_STRIDE, DISMISSED, FIRST_RANGE, Team, serve, share_out
+from smc_engine.kernels.team import COUNTER_STRIDE, DISMISSED, FIRST_RANGE, Team, share_out
+from smc_engine.runtime import helpers
 
 # Kernels return to Python about this often, for progress, cancellation and to lend cores anew.
 SLICE_SECONDS = 0.1
@@ -22,13 +22,11 @@ MAX_THREADS = 256
 _lock = threading.Lock()
 _threads = 0  # not chosen yet
 _busy = 0
-_helpers: ThreadPoolExecutor
 
 
 def _start_afresh() -> None:
-    global _lock, _busy, _helpers
+    global _lock, _busy
     _lock, _busy = threading.Lock(), 0
-    _helpers = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="smc-helper")
 
 
 def set_threads(count: int) -> None:
@@ -40,10 +38,9 @@ def set_threads(count: int) -> None:
 
 
 def get_threads() -> int:
-    """How many threads computations use: `SMC_THREADS`, or the cores this process may run on."""
+    """How many threads computations use: `SMC_THREADS`, or the cores within affinity and quota."""
     if not _threads:
-        cores = min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_THREADS)
-        set_threads(int(os.environ.get("SMC_THREADS") or cores))
+        set_threads(int(os.environ.get("SMC_THREADS") or min(loky.cpu_count(), MAX_THREADS)))
     return _threads
 
 
@@ -68,9 +65,9 @@ def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[T
         _busy += size
     counters = aligned(FIRST_RANGE + size * COUNTER_STRIDE, np.int64)
     try:
-        members_at_work = Team(size=size, counters=counters)
-        for member in range(1, size):
-            _helpers.submit(serve, members_at_work, member)
+        present = min(size, 1 + helpers.recruit(_busy - 1)) if size > 1 else 1
+        members_at_work = Team(size=present, counters=counters)
+        helpers.join(members_at_work)
         yield members_at_work
     finally:
         counters[DISMISSED] = 1
@@ -91,6 +88,5 @@ def run_items(kernel: Kernel, job: Struct, count: int, members: int, seconds: fl
         share_out(members_at_work, function, job, count)
 
 
-_start_afresh()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
