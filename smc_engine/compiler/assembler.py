@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.compiler.graph import Graph, Level, Node
+from smc_engine.compiler.operations import OPERATIONS
 from smc_engine.kernels import matrices  # noqa: F401  (it adds to INSTRUCTIONS)
 from smc_engine.kernels.instructions import IN_PLACE, INSTRUCTIONS
 from smc_engine.kernels.machine import Area, Code, Instruction, Operand
@@ -15,11 +16,6 @@ from smc_engine.kernels.packs import WIDTH
 
 # About this many numbers in each register keep a program within the first-level cache.
 _BLOCK = 512
-# Rough nanoseconds for one element, for estimates of work. The rest take `_PLAIN_COST`.
-_COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "draw_normal"], 1.5)
-_COSTS |= dict.fromkeys(["tanh", "atan2", "normal_quantile", "power", "lgamma", "log_i0e"], 4.0)
-_COSTS |= dict.fromkeys(["draw_log_gamma", "draw_poisson", "draw_binomial", "draw_von_mises"], 15.0)
-_PLAIN_COST = 0.2
 _LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice")
 
 
@@ -171,7 +167,7 @@ class _Assembler:
             )
         )
         elements = width * (width + 1) / 4 if operation == "triangular_product" else width
-        self.nanoseconds += (level == Level.VARYING) * elements * _COSTS.get(operation, _PLAIN_COST)
+        self.nanoseconds += (level == Level.VARYING) * elements * OPERATIONS[operation].nanoseconds
 
     def emit_all(self, outputs: Sequence[Node]) -> None:
         steps = _fuse(self.needed, outputs)

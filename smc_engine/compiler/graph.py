@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.compiler.operations import OPERATIONS
 from smc_engine.errors import ModelError
 
 
@@ -46,24 +48,34 @@ class Node:
 
     def parameters(self) -> list[str]:
         """The names of the parameters that the node depends on."""
-        seen, waiting = {self}, [self]
-        while waiting:
-            fresh = set(waiting.pop().arguments) - seen
-            seen |= fresh
-            waiting += fresh
-        return [node.name for node in sorted(seen, key=lambda node: node.order) if node.name]
+        return [node.name for node in ancestors([self]) if node.name]
 
 
-_FOLDED = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
-_COMMUTATIVE = ("add", "multiply", "equal", "not_equal", "both", "either")
-_TESTS = ("less", "less_equal", "equal", "not_equal", "between", "both", "either")  # 1 or 0
-_LARGEST_UNROLLED_POWER = 16
+def ancestors(nodes: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """`nodes` and all that they are computed from, arguments first, stopping short of `known`."""
+    seen = {node for node in nodes if node not in known}
+    waiting = list(seen)
+    while waiting:
+        for argument in waiting.pop().arguments:
+            if argument not in seen and argument not in known:
+                seen.add(argument)
+                waiting.append(argument)
+    return sorted(seen, key=_order)
+
+
+_order = operator.attrgetter("order")
 
 
 class Graph:
-    def __init__(self, single_lane: bool = False) -> None:
-        """With a single lane, noise that needs no argument is drawn ahead, with steps as lanes."""
+    def __init__(self, single_lane: bool = False, literal: bool = False) -> None:
+        """With a single lane, noise that needs no argument is drawn ahead, with steps as lanes.
+
+        A `literal` graph is not simplified, since the best form depends on what its leaves become.
+        """
         self._noise_level = Level.UNIFORM if single_lane else Level.VARYING
+        self._literal = literal
+        self._leaves: list[int] = []
+        self._unknowns = 0
         self.nodes: list[Node] = []  # each after its arguments
         self.effects: list[Node] = []
         self._known: dict[tuple[Any, ...], Node] = {}
@@ -88,6 +100,29 @@ class Graph:
 
     def series(self, row: int) -> Node:
         return self._shared("series", (), Level.UNIFORM, value=row)
+
+    def unknown(self) -> Node:
+        """A leaf that stands for a variable, until a substitution gives it a value."""
+        self._unknowns += 1
+        return self._new("unknown", (), Level.VARYING, value=self._unknowns - 1)
+
+    def leaves_of(self, nodes: Iterable[Node]) -> int:
+        """The unknowns that any of `nodes` depends on, as a set of bits."""
+        leaves, found = self._leaves, 0
+        for node in nodes:
+            if node.order >= len(leaves):
+                self._trace_leaves()
+            found |= leaves[node.order]
+        return found
+
+    def _trace_leaves(self) -> None:
+        leaves = self._leaves[:]  # requests share a step's graph, so the list is never half done
+        for node in self.nodes[len(leaves) :]:
+            bits = 1 << node.value if node.operation == "unknown" else 0
+            for argument in node.arguments:
+                bits |= leaves[argument.order]
+            leaves.append(bits)
+        self._leaves[:] = leaves
 
     def coordinates(self, values: NDArray[np.float64]) -> Node:
         """A constant with one value for each coordinate."""
@@ -138,62 +173,26 @@ class Graph:
     def apply(self, operation: str, *operands: Node | float) -> Node:
         """An elementwise instruction. A single value is repeated to match a vector."""
         arguments = [item if isinstance(item, Node) else self.literal(item) for item in operands]
-        if operation in _COMMUTATIVE:
-            arguments.sort(key=lambda node: (not node.is_literal(), node.level, node.order))
-        width = max(node.width for node in arguments)
+        width = 1
+        level = Level.UNIFORM
         for node in arguments:
-            if node.width not in (1, width):
-                raise ModelError(f"Vectors of length {node.width} and {width} cannot be combined.")
-        if simpler := self._simplify(operation, *arguments):
+            if node.width != 1 and width not in (1, node.width):
+                shorter, longer = sorted([node.width, width])
+                raise ModelError(f"Vectors of length {shorter} and {longer} cannot be combined.")
+            width, level = max(width, node.width), max(level, node.level)
+        if not self._literal and (simpler := self._simplify(operation, arguments)):
             return simpler
-        level = max(node.level for node in arguments)
         return self._shared(operation, tuple(arguments), level, width=width)
 
-    def _simplify(self, operation: str, a: Node, b: Node | None = None, *_: Node) -> Node | None:
-        """Rewrites that leave the result as it is, up to rounding in powers and logarithms."""
-        apply = self.apply
-        if b is None:
-            if operation == "negate" and a.is_literal():
-                return self.literal(-a.value)
-            if (operation, a.operation) in (("negate", "negate"), ("log", "exp")):
-                return a.arguments[0]
-            if operation == "log" and a.operation in _TESTS:
-                return apply("where", a, 0.0, -math.inf)
-            if operation == "log" and a.operation == "multiply":
-                scale, factor = a.arguments
-                if factor.operation == "exp" and scale.level < factor.level:
-                    return apply("add", apply("log", scale), factor.arguments[0])
-            return None
-        if operation in _FOLDED and a.is_literal() and b.is_literal():
-            folded = _FOLDED[operation](a.value, b.value)
+    def _simplify(self, name: str, arguments: list[Node]) -> Node | None:
+        """Also puts `arguments` in their standard order."""
+        operation = OPERATIONS[name]
+        if operation.commutative:
+            arguments.sort(key=lambda node: (not node.is_literal(), node.level, node.order))
+        if operation.fold and all(node.is_literal() for node in arguments):
+            folded = operation.fold(*(node.value for node in arguments))
             return None if math.isnan(folded) else self.literal(folded)
-        if (operation == "add" and a.is_literal(0)) or (
-            operation == "multiply" and a.is_literal(1)
-        ):
-            return b
-        if operation == "subtract":  # as an addition, it can join a multiply-add
-            if b.is_literal() or b.level < a.level:
-                return apply("add", a, apply("negate", b))
-            if b.operation == "multiply" and b.arguments[0].level < b.level:
-                scale, factor = b.arguments
-                return apply("add", a, apply("multiply", apply("negate", scale), factor))
-        if operation == "divide" and b.is_literal() and 1e-100 < abs(b.value) < 1e100:
-            if a.is_literal():
-                return self.literal(a.value / b.value)
-            if abs(math.frexp(b.value)[0]) == 0.5:
-                return apply("multiply", a, 1 / b.value)
-        return self._power(a, b.value) if operation == "power" and b.is_literal() else None
-
-    def _power(self, base: Node, exponent: float) -> Node | None:
-        if exponent == 0.5:
-            return self.apply("sqrt", base)
-        if not exponent.is_integer() or not 0 < abs(exponent) <= _LARGEST_UNROLLED_POWER:
-            return None
-        result = base
-        for bit in f"{int(abs(exponent)):b}"[1:]:
-            result = self.apply("multiply", result, result)
-            result = self.apply("multiply", result, base) if bit == "1" else result
-        return result if exponent > 0 else self.apply("divide", 1.0, result)
+        return operation.simplify(self, *arguments) if operation.simplify else None
 
     def sum(self, node: Node, depth: int = 4) -> Node:
         """Over the coordinates. Single values move outside, which saves passes over the vector."""

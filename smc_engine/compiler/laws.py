@@ -2,11 +2,29 @@
 
 import math
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from smc_engine.compiler.graph import Check, Graph, Node
 from smc_engine.compiler.translation import formula
 from smc_engine.language.distributions import NON_NEGATIVE, Constraint, Distribution
+from smc_engine.language.lines import Line
+
+
+def _require(
+    graph: Graph, node: Node, constraint: Constraint, check: Check, guard: Node | None
+) -> None:
+    graph.require(node, constraint.low, constraint.high, check, guard)
+    if constraint.whole:
+        fraction = formula(graph, "where(floor(v) == v, 0, v)", {"v": node})
+        graph.require(fraction, 0, 0, check, guard)
+
+
+def require_all(graph: Graph, line: Line, values: Iterable[Node], guard: Node | None) -> None:
+    """Check the line's own requirements, whose `values` these are, while `guard` holds."""
+    for value, wanted in zip(values, line.requirements, strict=False):
+        check = Check(wanted.subject, wanted.constraint.description, line.place, line.number)
+        _require(graph, value, wanted.constraint, check, guard)
 
 
 @dataclass(frozen=True)
@@ -18,6 +36,13 @@ class Law:
     line: int | None = None
     width: int = 1
 
+    @classmethod
+    def of(
+        cls, graph: Graph, line: Line, distribution: Distribution, arguments: Iterable[Node]
+    ) -> "Law":
+        named = dict(zip(distribution.parameters, arguments, strict=True))
+        return cls(graph, distribution, named, line.place, line.number)
+
     def _formula(self, text: str, **names: Node) -> Node:
         return formula(self.graph, text, self.arguments | names, self.width)
 
@@ -25,10 +50,7 @@ class Law:
         self, node: Node, subject: str, constraint: Constraint, guard: Node | None
     ) -> None:
         check = Check(subject, constraint.description, self.place, self.line)
-        self.graph.require(node, constraint.low, constraint.high, check, guard)
-        if constraint.whole:
-            fraction = self._formula("where(floor(v) == v, 0, v)", v=node)
-            self.graph.require(fraction, 0, 0, check, guard)
+        _require(self.graph, node, constraint, check, guard)
 
     def check(self, *, scored: bool, guard: Node | None = None) -> None:
         """Require valid arguments while `guard` holds."""

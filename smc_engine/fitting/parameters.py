@@ -7,7 +7,7 @@ import numpy as np
 
 from smc_engine.compiler.assembler import assemble
 from smc_engine.compiler.graph import Graph, Node
-from smc_engine.compiler.lowering import Scope
+from smc_engine.compiler.scope import Scope
 from smc_engine.compiler.translation import formula
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.lines import Line
@@ -112,7 +112,7 @@ class Space:
 
     def _program(self, backward: bool) -> Evaluator:
         """From points to values and the log prior, or back from the free parameters' values."""
-        scope = Scope(self.model, graph := Graph())
+        scope = Scope(graph := Graph())
         scope.define({name: graph.literal(value) for name, value in self.fixed.items()})
         coordinates: list[Node] = []
         log_prior = graph.literal(0)
@@ -120,7 +120,7 @@ class Space:
             [*(n for n in self.free if n not in self.priors), *self.model.constants]
         ):
             if name in self.derived:
-                scope.realize(self.model.constants[name])
+                scope.compute(self.model.constants[name])
             if name not in self.free:
                 continue
             given, chart = graph.input(self.free.index(name)), self._charts[self.bounds[name]]

@@ -9,6 +9,7 @@ from smc_engine.errors import ModelError, SmcError, did_you_mean
 from smc_engine.language.distributions import (
     DISTRIBUTIONS,
     MAX_CATEGORIES,
+    Constraint,
     Distribution,
     categorical,
 )
@@ -35,6 +36,15 @@ def _place(number: int, text: str) -> str:
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """Checked whenever its line is computed."""
+
+    value: Expression
+    subject: str  # what to call the value in a message
+    constraint: Constraint
+
+
+@dataclass(frozen=True)
 class Line:
     number: int
     text: str
@@ -42,6 +52,12 @@ class Line:
     distribution: Distribution | None  # None after `=`
     arguments: tuple[Expression, ...]  # in the distribution's order, or the one value after `=`
     reads: tuple[Reference, ...]
+    hidden: bool = False  # made by a pass, and so never reported
+    # A formula of t. Where it is 0 the line is neither checked nor scored, and an observed
+    # variable just takes its column's value.
+    when: Expression | None = None
+    requirements: tuple[Requirement, ...] = ()
+    stationary: bool = False  # a [0] line with no arguments, whose law follows from the [t] lines
 
     @property
     def place(self) -> str:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine.compiler.lowering import Shape, running_sum
+from smc_engine.compiler.lowering import Shape
+from smc_engine.compiler.step import running_sum
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Column, Summary
 from smc_engine.runtime.control import Control

@@ -185,7 +185,7 @@ class Data:
 
     @functools.cached_property
     def table(self) -> Array:
-        """The rows that `lowering.Scope.define_series` reads."""
+        """The rows that `Step.series` stands for."""
         names = (*self.observed, *self.model.covariates)
         table = np.zeros((1 + len(names), self.steps + TABLE_STEPS))
         table[0] = np.arange(table.shape[1]) + (self.steps_before + 1)
