@@ -1,13 +1,40 @@
 """Every distribution against scipy.stats, at usual and at edge parameters."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
 
 from smc_engine.language.distributions import DISTRIBUTIONS
+from tests import exact
 from tests.programs import draw, log_density, quantile
 
+
+class RoundedNormal(stats.rv_discrete):
+    def _argcheck(self, mean, sd):
+        return sd > 0
+
+    def _cdf(self, k, mean, sd):
+        return stats.norm.cdf(np.floor(k) + 0.5, mean, sd)
+
+    def _ppf(self, level, mean, sd):
+        return np.maximum(np.round(stats.norm.ppf(level, mean, sd)), 0)
+
+    def _logpmf(self, k, mean, sd):
+        return np.vectorize(exact.log_density, [float])("rounded_normal", k, mean, sd)
+
+
+def truncated_normal(mean, sd, low, high):
+    return stats.truncnorm((low - mean) / sd, (high - mean) / sd, mean, sd)
+
+
 REFERENCE = {
+    "truncated_normal": (
+        truncated_normal,
+        [(1, 2, 0, 4), (1, 2, 1, np.inf), (0, 1, -np.inf, -3), (0, 1, 50, 50.1),
+         (3, 1, 1, 1.1), (0, 1, -np.inf, np.inf)],
+    ),
+    "rounded_normal": (RoundedNormal(), [(3.2, 2), (-1, 1), (400, 30), (2.4, 0.05)]),
     "normal": (stats.norm, [(1, 2), (1e8, 1), (0, 1e-150)]),
     "uniform": (lambda low, high: stats.uniform(low, high - low), [(0, 4), (-1e9, -1e9 + 1)]),
     "student_t": (stats.t, [(5, 1, 2), (0.3, 0, 1), (2, 0, 1), (1e12, 0, 1)]),
@@ -52,7 +79,7 @@ def test_the_density(name, arguments):
     with np.errstate(all="ignore"):
         expected = (reference.logpmf if DISTRIBUTIONS[name].discrete else reference.logpdf)(points)
     # Terms as large as the parameters times their logarithm cancel, in SciPy too.
-    cancelling = 1e-14 * max(map(abs, arguments)) * (name not in ("student_t", "normal"))
+    cancelling = 0 if name.endswith(("student_t", "normal")) else 1e-14 * max(map(abs, arguments))
     actual = log_density(name, arguments, points)
     np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-10 + cancelling)
 
@@ -96,3 +123,27 @@ def test_a_huge_size_makes_the_negative_binomial_a_poisson():
     counts = np.arange(20.0)
     actual = log_density("negative_binomial", (4, 1e15), counts)
     np.testing.assert_allclose(actual, stats.poisson(4).logpmf(counts), atol=1e-10)
+
+
+def test_a_rounded_normal_without_spread_is_a_point_mass():
+    for mean, count in (0, 0), (-3, 0), (0.4, 0), (2.7, 3):
+        assert (draw("rounded_normal", (mean, 0), 100, key=4) == count).all()
+        masses = np.exp(log_density("rounded_normal", (mean, 0), np.arange(5.0)))
+        assert masses.tolist() == [k == count for k in range(5)]
+
+
+@pytest.mark.parametrize("start", [0, 0.3, 2, 9, 45, 1e4, 1e9])
+@pytest.mark.parametrize("width", [1e-14, 9e-6, 2e-5, 0.01, 0.24, 0.26, 3, np.inf])
+def test_a_truncated_normal_far_out_or_narrow(start, width):
+    width, levels = width / (start + 1), np.array([1e-12, 0.01, 0.3, 0.8, 1 - 1e-12])
+    for mean, low, high in (-start, 0, width), (start, -width, 0):
+        arguments = mean, 1, low, high
+        points = quantile("truncated_normal", arguments, levels)
+        with mpmath.workdps(exact.DIGITS):
+            whole = exact.normal_mass(*arguments)
+            reached = [float(exact.normal_mass(mean, 1, low, x) / whole) for x in points]
+        np.testing.assert_allclose(reached, levels, rtol=0, atol=1e-10)
+        assert low > -np.inf or reached[0] == pytest.approx(levels[0], rel=1e-8, abs=0)
+        expected = [exact.log_density("truncated_normal", x, *arguments) for x in points]
+        actual = log_density("truncated_normal", arguments, points)
+        np.testing.assert_allclose(actual, expected, rtol=1e-14, atol=1e-14)

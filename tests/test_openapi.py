@@ -44,7 +44,7 @@ def test_each_built_in_has_an_example_that_runs_by_name_and_as_equations(client,
 
 def test_the_listings(client):
     distributions = {d["name"]: d for d in client.get("/v1/distributions").json()["distributions"]}
-    assert len(distributions) == 17
+    assert len(distributions) == 19
     assert list(distributions["student_t"]["parameters"]) == ["df", "loc", "scale"]
     datasets = {d["name"]: d for d in client.get("/v1/datasets").json()["datasets"]}
     assert datasets["influenza"]["series"][:3] == [3, 8, 26]

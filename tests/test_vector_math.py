@@ -1,5 +1,6 @@
 """The machine's own elementary functions, against NumPy and SciPy in units in the last place."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
@@ -62,6 +63,20 @@ def test_the_normal_quantile():
     random = np.random.default_rng(4)
     levels = np.concatenate([random.random(50_000), 10 ** random.uniform(-300, 0, 50_000)])
     assert_ulps(compute("normal_quantile(u)", u=levels), special.ndtri(levels), 12)
+
+
+def test_the_normal_cdf():
+    x = np.append(EDGES[np.abs(EDGES) < 1e7], np.random.default_rng(7).uniform(-38.4, 9, 2000))
+    with mpmath.workdps(30):
+        expected = np.array([float(mpmath.ncdf(value)) for value in x])
+    assert_ulps(compute("normal_cdf(x)", x=x), expected, 8)
+    ends = compute("normal_cdf(x)", x=[-np.inf, -1e300, 1e300, np.inf, np.nan])
+    np.testing.assert_array_equal(ends, [0, 0, 1, 1, np.nan])
+
+
+def test_halves_round_to_the_even_neighbour():
+    x = np.append(points(8), np.arange(-9, 9) / 2)
+    np.testing.assert_array_equal(compute("round(x)", x=x), np.round(x))
 
 
 def pairs():

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from smc_engine.kernels import packs, samplers, streams, vector_math
+from smc_engine.kernels import normal_tails, packs, samplers, streams, vector_math
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import Frame, Instruction, locate, read, source
 from smc_engine.kernels.normal_quantile import depth_of, quantile_at
@@ -149,6 +149,11 @@ def floor(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
+def round_(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return packs.nearest(a)
+
+
+@elementwise
 def sqrt(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return packs.sqrt(a)
 
@@ -202,6 +207,21 @@ def lgamma(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 @elementwise
 def log_i0e(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return vector_math.log_i0e(a)
+
+
+@elementwise
+def normal_cdf(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return normal_tails.cdf(a)
+
+
+@elementwise
+def normal_strip(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return normal_tails.strip(a, b)
+
+
+@elementwise
+def normal_strip_quantile(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return normal_tails.strip_quantile(a, b, c)
 
 
 @elementwise

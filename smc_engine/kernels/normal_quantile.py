@@ -11,13 +11,13 @@ from numpy.polynomial import chebyshev
 
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import Pack, any_of, copysign, multiply_add, polynomial, select, sqrt
-from smc_engine.kernels.vector_math import log_in_range
+from smc_engine.kernels.vector_math import interpolate, log_in_range
 
 _CENTRAL_DEPTH = 6.25
 
 
 def _fit_centre() -> tuple[float, ...]:
-    """In w scaled to [-1, 1]. Many more nodes than terms average the rounding away."""
+    """In w scaled to [-1, 1]."""
     nodes = chebyshev.chebpts1(200)
     depths = (nodes + 1) * _CENTRAL_DEPTH / 2
     spans = np.sqrt(-np.expm1(-depths))
@@ -27,13 +27,7 @@ def _fit_centre() -> tuple[float, ...]:
     square = np.pi / 4 * spans**2
     series = [1, 1 / 3, 7 / 30, 127 / 630, 4369 / 22680, 34807 / 178200]
     near = np.sqrt(np.pi / 2) * np.polynomial.polynomial.polyval(square, series)
-    ratios = np.where(square < 2e-3, near, ratios)
-    terms = chebyshev.chebvander(nodes, 23).T
-    fitted = np.zeros(len(terms))
-    for _ in range(2):  # the second pass fits what rounding left of the first
-        rest = ratios - chebyshev.chebval(nodes, fitted)
-        fitted += (terms * rest).sum(axis=1) / (terms**2).sum(axis=1)
-    return tuple(chebyshev.cheb2poly(fitted).tolist())
+    return interpolate(nodes, np.where(square < 2e-3, near, ratios), 24)
 
 
 _CENTRE = _fit_centre()

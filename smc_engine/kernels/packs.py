@@ -172,6 +172,7 @@ def _any(builder: Any, mask: Any) -> Any:
 
 
 sqrt, floor, ceil, absolute = map(_standard, ["sqrt", "floor", "ceil", "fabs"])
+nearest = _standard("rint")  # halves go to the even neighbour
 copysign = _standard("copysign", 2)
 multiply_add = _standard("fmuladd", 3)  # one instruction, where the processor has it
 exact_multiply_add = _standard("fma", 3)  # rounded once on every processor

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
 
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import (
@@ -38,6 +39,17 @@ def _economize(series: list[float], low: float, high: float, terms: int) -> tupl
         powers = basis.convert(kind=np.polynomial.Polynomial).coef
         kept = (kept - kept[-1] / powers[-1] * powers)[:-1]
     return tuple(kept.tolist())
+
+
+def interpolate(
+    nodes: NDArray[np.float64], values: NDArray[np.float64], terms: int
+) -> tuple[float, ...]:
+    """A polynomial from values at Chebyshev nodes. Many more nodes than terms average rounding."""
+    basis, fitted = chebyshev.chebvander(nodes, terms - 1).T, np.zeros(terms)
+    for _ in range(2):  # the second pass fits what rounding left of the first
+        rest = values - chebyshev.chebval(nodes, fitted)
+        fitted += (basis * rest).sum(axis=1) / (basis**2).sum(axis=1)
+    return tuple(chebyshev.cheb2poly(fitted).tolist())
 
 
 _EXP = _economize([1 / math.factorial(k) for k in range(2, 15)], -0.347, 0.347, 10)

@@ -23,6 +23,7 @@ class Constraint:
 
 
 REAL = Constraint("finite")
+BOUND = Constraint("a number", low=-math.inf, high=math.inf)
 POSITIVE = Constraint("positive and finite", low=math.ulp(0))
 SPREAD = replace(POSITIVE, zero_when_drawn=True)
 NON_NEGATIVE = Constraint("finite and not negative", low=0)
@@ -64,6 +65,14 @@ def categorical(size: int) -> Distribution:
 
 _IS_COUNT = "x >= 0 and x == floor(x)"
 _HALF_LINE = ("0", "inf")
+# A normal law between `low` and `high`, as a strip on each side of its `peak` (see `normal_tails`).
+# Strips end at 40 sd, where no mass is left, so that an infinite bound has finite derivatives.
+_STRIPS = (
+    "peak = where(mean < low, low, where(mean > high, high, mean));"
+    "start = where(mean < low, low - mean, where(mean > high, mean - high, 0)) / sd;"
+    "down = min(peak - low, 40 * sd) / sd; up = min(high - peak, 40 * sd) / sd;"
+    "below = normal_strip(start, down); above = normal_strip(start, up); mass = below + above;"
+)
 _TABLE = (
     Distribution(
         "normal",
@@ -71,6 +80,18 @@ _TABLE = (
         "-0.5 * ((x - mean) / sd)^2 - log(sd) - 0.5 * log(2 * pi)",
         sampler="mean + sd * draw_normal()",
         quantile="mean + sd * normal_quantile(u)",
+    ),
+    Distribution(
+        "truncated_normal",
+        {"mean": REAL, "sd": POSITIVE, "low": BOUND, "high": BOUND},
+        f"{_STRIPS} z = (x - peak) / sd;"
+        "where(low <= x <= high, -z * (0.5 * z + (peak - mean) / sd) - log(mass) - log(sd), -inf)",
+        support=("low", "high"),
+        quantile=f"{_STRIPS} falls = u * mass < below;"
+        "share = where(falls, u, 1 - u) * mass / where(falls, below, above);"
+        "offset = normal_strip_quantile(start, where(falls, down, up), share);"
+        "min(max(peak + where(falls, -sd, sd) * offset, low), high)",
+        relations={"high - low": ("high - low", Constraint("positive", math.ulp(0), math.inf))},
     ),
     Distribution(
         "uniform",
@@ -190,6 +211,19 @@ _TABLE = (
         " + xlogy(x, mean / (mean + size)), -inf)",
         support=_HALF_LINE,
         sampler="draw_poisson(mean / size * exp(draw_log_gamma(size)))",
+        discrete=True,
+    ),
+    Distribution(
+        "rounded_normal",
+        {"mean": REAL, "sd": NON_NEGATIVE},
+        # Measured from x, since a large x has no room for the halves.
+        "certain = log(x == max(round(mean), 0));"
+        f"mean = mean - x; low = where(x == 0, -inf, -0.5); high = 0.5; {_STRIPS}"
+        "spread = log(mass) - 0.5 * start^2 - 0.5 * log(2 * pi);"
+        f"where({_IS_COUNT}, where(sd == 0, certain, spread), -inf)",
+        support=_HALF_LINE,
+        sampler="max(round(mean + sd * draw_normal()), 0)",
+        quantile="max(round(mean + sd * normal_quantile(u)), 0)",
         discrete=True,
     ),
 )

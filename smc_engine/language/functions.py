@@ -7,7 +7,9 @@ from smc_engine.errors import ModelError, did_you_mean
 from smc_engine.language.syntax import Call, Expression, walk
 
 CONSTANTS = {"pi": math.pi}
-_ONE_ARGUMENT = "exp log log1p expm1 sqrt abs floor sin cos tan tanh logistic logit lgamma"
+_ONE_ARGUMENT = (
+    "exp log log1p expm1 sqrt abs floor round sin cos tan tanh logistic logit lgamma normal_cdf"
+)
 # Each function's number of arguments; None is two or more.
 FUNCTIONS: dict[str, int | None] = dict.fromkeys(_ONE_ARGUMENT.split(), 1)
 FUNCTIONS |= {"min": None, "max": None, "atan2": 2, "where": 3}
