@@ -102,6 +102,8 @@ def _test(fold: Callable[..., bool], arity: int = 2, commutative: bool = False) 
 
 
 _BOTH, _EACH = ((0, 1),), ((0,), (1,))
+# Across a normal strip: the logarithm of the density's fall, and the inverse of its fall up to r.
+_FALL, _RISE = "-b * (a + b / 2)", "exponent = r * (a + r / 2); rise = exp(exponent);"
 OPERATIONS = {
     "add": Operation(
         partials=("1", "1"), affine=_BOTH, commutative=True, fold=operator.add, simplify=_add
@@ -130,6 +132,7 @@ OPERATIONS = {
     "max": Operation(picks="a > b", fold=max),
     "abs": Operation(partials=("(a > 0) - (a < 0)",), fold=abs),
     "floor": Operation(partials=("",), fold=lambda a: a // 1),
+    "round": Operation(partials=("",), fold=lambda a: round(a, 0)),
     "sqrt": Operation(partials=("0.5 / r",)),
     "exp": Operation(1.5, ("r",)),
     "expm1": Operation(1.5, ("exp(a)",)),
@@ -143,6 +146,16 @@ OPERATIONS = {
     "lgamma": Operation(4),
     "log_i0e": Operation(4),
     "normal_quantile": Operation(4, ("sqrt(2 * pi) * exp(r^2 / 2)",)),
+    "normal_cdf": Operation(4, ("exp(-a^2 / 2) / sqrt(2 * pi)",)),
+    "normal_strip": Operation(6, (f"a * r + expm1({_FALL})", f"exp({_FALL})")),
+    "normal_strip_quantile": Operation(
+        25,
+        (
+            f"{_RISE} ((1 - c) * expm1({_FALL}) - expm1(-exponent)) * rise",
+            f"{_RISE} (1 - c) * exp({_FALL}) * rise",
+            f"{_RISE} -normal_strip(a, b) * rise",
+        ),
+    ),
     "draw_uniform": Operation(),
     "draw_lattice": Operation(),
     "draw_normal": Operation(1.5),
