@@ -13,16 +13,19 @@ ENV PATH=/opt/smc/bin:$PATH \
     SMC_HOST=0.0.0.0 \
     SMC_DATA_DIR=/data \
     SMC_CACHE_DIR=/var/cache/smc \
-    MPLCONFIGDIR=/var/cache/smc/matplotlib
-RUN useradd --uid 10001 --create-home smc && install -d -o smc -g smc /data /var/cache/smc
+    MPLCONFIGDIR=/dev/shm/matplotlib
+# Any user id may write to /data and /dev/shm, also under a read-only root.
+RUN useradd --uid 10001 --create-home smc \
+    && install -d -o smc -g smc /var/cache/smc \
+    && install -d -o smc -g smc -m 1777 /data
 USER 10001
 WORKDIR /data
 # The cache stays writable: on a processor unlike this one, the first start compiles again.
-RUN python -c "import matplotlib.font_manager, smc_engine; smc_engine.load_kernels()"
+RUN python -c "import smc_engine; smc_engine.load_kernels()"
 
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s \
-    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ.get('SMC_PORT') or 8000)); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import http.client as h, os; p = os.environ.get('SMC_PORT', ''); c = h.HTTPConnection('127.0.0.1', int(p) if p.isdecimal() else 8000); c.request('GET', '/health'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["smc"]
 CMD ["serve"]

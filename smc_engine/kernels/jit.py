@@ -10,13 +10,15 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
 import platformdirs
 from llvmlite import ir
+from numba.core.caching import UserProvidedCacheLocator
 from numba.extending import intrinsic
 
 from smc_engine.kernels.structs import Struct, numba_type
@@ -57,8 +59,30 @@ def _announce_compilation() -> None:
     )
 
 
+class CacheLocator(UserProvidedCacheLocator):  # type: ignore[misc]
+    """Numba's own passes over a folder that it cannot write to, however warm the cache in it."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., None], file: str) -> "CacheLocator":
+        return cls(function, file)
+
+
+@contextmanager
+def _own_cache() -> Iterator[None]:
+    config = numba.config
+    usual = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
+    config.CACHE_DIR = str(cache_folder())
+    config.CACHE_LOCATOR_CLASSES = f"{__name__}.{CacheLocator.__name__}"
+    try:
+        yield
+    finally:
+        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = usual
+
+
 class Kernel:
     """A function of structs and integers that is compiled, or read from the cache, on first use."""
+
+    _cache_works = True  # a failed save loses the compiled kernel, so it is risked only once
 
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
@@ -71,15 +95,25 @@ class Kernel:
         arguments = [numba_type(hint) for name, hint in hints.items() if name != "return"]
         with _compiling:
             if self._compiled is None:
-                usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-                try:
-                    compiler = numba.cfunc(numba.void(*arguments), cache=True, **_OPTIONS)
-                    self._compiled = compiler(self._function)
-                finally:
-                    numba.config.CACHE_DIR = usual
-                if not self._compiled.cache_hits:
-                    _announce_compilation()
+                self._compiled = self._load(numba.void(*arguments))
         return int(self._compiled.address)
+
+    def _load(self, signature: Any) -> Any:
+        if Kernel._cache_works:
+            try:
+                with _own_cache():
+                    compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(self._function)
+                if not compiled.cache_hits:
+                    _announce_compilation()
+                return compiled
+            except OSError as error:
+                Kernel._cache_works = False
+                logging.getLogger("smc_engine").warning(
+                    "The kernels cannot be cached (%s), so every start compiles them. "
+                    "Set SMC_CACHE_DIR to a folder that can be written to.",
+                    error,
+                )
+        return numba.cfunc(signature, **_OPTIONS)(self._function)
 
     @functools.cached_property
     def _callable(self) -> Callable[..., None]:
