@@ -91,6 +91,10 @@ def working(**settings: object) -> Iterator[Worker]:
             process.wait()
 
 
+def pgbouncer_program() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
 def postgres_programs() -> Path | None:
     """The folder of `initdb`, which Debian keeps off the path."""
     found = shutil.which("initdb") or max(
@@ -120,6 +124,22 @@ class Postgres:
     def start(self) -> None:
         options = f"-h 127.0.0.1 -p {self._port} -k {self._folder}"
         self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+
+    @contextmanager
+    def pooled(self) -> Iterator[str]:
+        """The URL of a new database behind PgBouncer, which moves each transaction on."""
+        port, settings = free_port(), self._folder / "pgbouncer.ini"
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port} user=smc\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        command = [str(pgbouncer_program()), "--quiet", str(settings)]
+        with subprocess.Popen(command, cwd=self._folder, user=self._user) as process:
+            try:
+                yield self.new_database().replace(f":{self._port}/", f":{port}/")
+            finally:
+                process.kill()
 
     def crash(self) -> None:
         if (self._data / "postmaster.pid").exists():

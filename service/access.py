@@ -1,4 +1,4 @@
-"""Who may call the service: a key for /v1, and on loopback no page from another site."""
+"""Who may call the service: without a key, only this machine's user, and no other site's page."""
 
 import functools
 import ipaddress
@@ -12,7 +12,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from service.problems import Problem
 from service.settings import Settings
 
-PROTECTED = "/v1/"
+# Everything else needs the key. These hold no user's data.
+_PUBLIC_PATHS = frozenset({"", "/", "/docs", "/openapi.json", "/health", "/metrics"})
+_PUBLIC_FOLDERS = ("/static/", "/static-offline-docs/")
+_FORWARDING = (b"forwarded", b"x-forwarded-", b"via", b"x-real-ip", b"cf-connecting-ip")
 _PORT = re.compile(r":[0-9]*$")
 
 
@@ -24,6 +27,25 @@ def is_loopback(name: str) -> bool:
         return name == "localhost"
 
 
+def is_public(path: str) -> bool:
+    return path in _PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)
+
+
+def is_shared(settings: Settings) -> bool:
+    """Whether the settings say that other machines reach the service, directly or by a proxy."""
+    return bool(not is_loopback(settings.host) or settings.allowed_hosts or settings.path_prefix)
+
+
+def _is_local(scope: Scope) -> bool:
+    """Whether the request comes from this machine, with no sign of a proxy on its way."""
+    return (
+        is_loopback((scope.get("client") or [""])[0])
+        and not scope.get("root_path")
+        and scope.get("http_version") != "1.0"  # all that gives away nginx's plain `proxy_pass`
+        and not any(name.startswith(_FORWARDING) for name, _ in scope["headers"])
+    )
+
+
 class Guard:
     """Any web page can send requests to loopback, directly or by pointing its own name there."""
 
@@ -32,12 +54,13 @@ class Guard:
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
         self._names = settings.allowed_hosts
         self._on_loopback = is_loopback(settings.host)
+        self._shared = is_shared(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
-        if scope["type"] == "http":
+        if scope["type"] != "lifespan":
             headers = Headers(scope=scope)
-            refusal = self._if_foreign(headers) or self._if_keyless(scope["path"], headers)
+            refusal = self._if_foreign(headers) or self._if_keyless(scope, headers)
         await (refusal or self._app)(scope, receive, send)
 
     def _if_foreign(self, headers: Headers) -> Response | None:
@@ -59,14 +82,23 @@ class Guard:
         detail = f"The request comes from a page of another site, {origin[:100]!r}. {advice}"
         return Problem(403, "foreign_origin", detail).response()
 
-    def _if_keyless(self, path: str, headers: Headers) -> Response | None:
-        if self._key is None or not path.startswith(PROTECTED):
+    def _if_keyless(self, scope: Scope, headers: Headers) -> Response | None:
+        if is_public(scope["path"].removeprefix(scope.get("root_path", ""))):
             return None
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self._key):
-            return None
-        detail = (
-            f"The key is {'wrong' if scheme else 'missing'}. Send `Authorization: Bearer KEY`, "
-            "with SMC_API_KEY or the key that the service printed when it started."
-        )
-        return Problem(401, "unauthorized", detail).response({"WWW-Authenticate": "Bearer"})
+        if self._key is None:
+            if not self._shared and _is_local(scope):
+                return None
+            detail = (
+                "A request from another machine, through a proxy or in HTTP/1.0 needs a key, "
+                "and the service has none. Start it with SMC_API_KEY."
+            )
+        else:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            matches = secrets.compare_digest(given.strip().encode(), self._key)
+            if matches and scheme.lower() == "bearer":
+                return None
+            detail = (
+                f"The key is {'wrong' if scheme else 'missing'}. Send `Authorization: Bearer KEY`, "
+                "with SMC_API_KEY or the key that the service printed when it started."
+            )
+        return Problem(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"}).response()

@@ -11,13 +11,15 @@ from fastapi_offline import FastAPIOffline
 import smc_engine
 from service import handlers, listings, routes, series
 from service.access import Guard
+from service.delivery import Delivery
 from service.direct import Gate
 from service.jobs import Jobs
 from service.jobs import routes as job_routes
 from service.metrics import Metrics
 from service.observing import Observer
 from service.openapi import ERROR_RESPONSES, complete_document
-from service.problems import Unavailable
+from service.prefix import Prefix
+from service.problems import Problem
 from service.settings import Settings
 from service.web import mount_playground
 
@@ -59,7 +61,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         },
     )
     handlers.install(app, settings.max_body_bytes)
+    app.add_middleware(Delivery, memory=gate.memory)
     app.add_middleware(Guard, settings=settings)
+    if settings.path_prefix:
+        app.add_middleware(Prefix, prefix=settings.path_prefix)
     app.add_middleware(Observer, metrics=metrics)  # added last, so it sees every request first
     app.state.gate = gate
     app.include_router(routes.make_router(gate, jobs))
@@ -83,7 +88,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     async def report() -> Response:
         try:
             return metrics.response(*await jobs.ask(jobs.store.census, seconds=2))
-        except Unavailable:
+        except Problem:
             return metrics.response(None, 0)
 
     complete_document(app, needs_key=settings.api_key is not None)

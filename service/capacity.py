@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from service.problems import Unavailable
 
@@ -75,6 +77,17 @@ class MemoryBudget:
     def release(self, holder: object) -> None:
         with self._lock:
             self.used -= self._held.pop(holder, 0)
+
+    @contextmanager
+    def occupied(self, size: int) -> Iterator[None]:
+        """Count memory that is in use already, whether or not there is room."""
+        with self._lock:
+            self.used += size
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.used -= size
 
 
 def parsed_bytes(text: bytes) -> int:

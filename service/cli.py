@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_limits
 
 import smc_engine
 from service import logs
-from service.access import is_loopback
+from service.access import is_shared
 from service.app import create_app
 from service.capacity import MemoryBudget
+from service.delivery import http_protocol
 from service.jobs import Jobs
 from service.settings import Settings
 
@@ -41,12 +42,12 @@ def _note_stop_signals() -> None:
 
 
 def with_key(settings: Settings) -> Settings:
-    """Beyond loopback there is always a key: if none is set, one is made and printed."""
-    if settings.api_key is None and not is_loopback(settings.host):
+    """Where other machines are let in there is always a key: if none is set, one is made and printed."""
+    if settings.api_key is None and is_shared(settings):
         key = secrets.token_urlsafe(24)
         settings = settings.model_copy(update={"api_key": SecretStr(key)})
         print(
-            "Other machines can reach this address, so /v1 needs a key. Set SMC_API_KEY to choose "
+            "Other machines can reach this service, so /v1 needs a key. Set SMC_API_KEY to choose "
             f"one. Until the next start, send:\n\n    Authorization: Bearer {key}\n",
             flush=True,
         )
@@ -65,6 +66,8 @@ def _serve(settings: Settings) -> None:
         app,
         host=settings.host,
         port=settings.port,
+        http=http_protocol(settings.stall_seconds),
+        ws="none",
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
@@ -79,6 +82,8 @@ def _work(settings: Settings) -> None:
     smc_engine.load_kernels()
     memory = MemoryBudget(settings.max_total_memory_bytes, settings.max_memory_bytes)
     jobs = Jobs(settings, memory)
+    if jobs.unsupported:
+        sys.exit(jobs.unsupported)
     _note_stop_signals()
     jobs.start()
     while not _stop_signals:

@@ -15,7 +15,9 @@ from typing import TypeVar
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from service.bodies import read_body
 from service.capacity import SMALL_BYTES, Lane, MemoryBudget
+from service.interrupts import Interrupted, Interrupter
 from service.problems import Unavailable
 from service.settings import Settings
 from smc_engine import Control, Cost
@@ -61,6 +63,7 @@ class Visit:
         self._lane = gate.small
         self._turn: threading.Event | None = None
         self._cpu_at_start = 0.0
+        self._interrupter = Interrupter()
         self.waited_seconds = 0.0  # while changing lanes
 
     def __enter__(self) -> "Visit":
@@ -72,7 +75,7 @@ class Visit:
 
     async def body(self) -> bytes:
         chunks = []
-        async for chunk in self._request.stream():
+        async for chunk in read_body(self._request, self.gate.settings):
             chunks.append(chunk)
             self.receive(len(chunk))
         return b"".join(chunks)
@@ -107,6 +110,18 @@ class Visit:
             for watcher in watchers:
                 watcher.cancel()
 
+    def interruptibly(self, step: Callable[[], Result]) -> Result:
+        """From the work's thread: a step that reports no progress, and only builds its result.
+
+        It stops when it is no longer wanted. If it proves long, it starts anew in the large lane.
+        """
+        while True:
+            try:
+                return self._interrupter.call(step)
+            except Interrupted:
+                self._stop_if_unwanted()
+            self.move_to(self.gate.large)
+
     def move_to(self, lane: Lane) -> None:
         """From the work's thread: give up this turn, and wait for one in `lane`."""
         if lane is not self._lane:
@@ -117,6 +132,18 @@ class Visit:
             self.waited_seconds += time.perf_counter() - started
 
     async def _watch(self) -> None:
+        leaving = asyncio.create_task(self._notice_leaving())
+        try:
+            while True:
+                if self._gone or time.monotonic() > self.gate.closes_at:
+                    self._interrupter.interrupt()
+                elif self._lane is self.gate.small:
+                    self._interrupter.interrupt(after_seconds=2 * _SMALL_SECONDS)
+                await asyncio.sleep(_CHECK_SECONDS)
+        finally:
+            leaving.cancel()
+
+    async def _notice_leaving(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":
             pass
         self._gone = True

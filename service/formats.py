@@ -1,15 +1,15 @@
 """`?format=`: which representation of a result the client gets."""
 
-import json
 from typing import get_args
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
 
-from service.capacity import parsed_bytes
 from service.direct import Visit
 from service.problems import from_validation
-from service.render import Format, represent
+from service.render import Format, rendering_bytes, represent
+from smc_engine import Control, Cost
 
 FORMAT_PARAMETER = {
     "name": "format",
@@ -35,11 +35,17 @@ def chosen_format(request: Request) -> Format:
         raise from_validation(error.errors(), list(_Query.model_fields)) from None
 
 
-def representation(visit: Visit, task: str, body: bytes, result: bytes, wanted: Format) -> Response:
+def format_cost(body: bytes, wanted: Format) -> Cost:
+    """To claim on top of the computation's cost, so that a refusal comes before the work."""
+    return Cost(0, 0 if wanted == "json" else rendering_bytes(from_json(body), wanted))
+
+
+def representation(
+    visit: Visit, control: Control, task: str, body: bytes, result: bytes, wanted: Format
+) -> Response:
     """From the JSON of a request and its result. Call it from the visit's thread."""
     if wanted == "json":
         return Response(result, media_type="application/json")
-    visit.keep(parsed_bytes(result))
     if wanted != "csv":
         visit.move_to(visit.gate.plots)
-    return represent(task, json.loads(body), json.loads(result), wanted)
+    return represent(task, from_json(body), from_json(result), wanted, control)

@@ -1,6 +1,7 @@
 """Turns the errors that a request can expect into problem details. `observing` has the rest."""
 
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,15 +11,12 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from service.bodies import too_large
+from service.prefix import public_path
 from service.problems import Problem, from_engine, from_validation
 from smc_engine import SmcError
 
 CLIENT_CLOSED = 499  # for the log only: nobody is left to read it
-
-
-def _too_large(limit: int, size: str = "more than that") -> Problem:
-    detail = f"The limit on a body is {limit:,} bytes (SMC_MAX_BODY_BYTES), and this has {size}."
-    return Problem(413, "body_too_large", detail)
 
 
 class _BodyLimit:
@@ -30,15 +28,29 @@ class _BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         length = Headers(scope=scope).get("content-length", "") if scope["type"] == "http" else ""
         if length.isdecimal() and int(length) > self._limit:
-            await _too_large(self._limit, f"{int(length):,}").response()(scope, receive, send)
+            await too_large(self._limit, f"{int(length):,}").response()(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
 
+def _operations(request: Request) -> dict[str, Any]:
+    """What the OpenAPI document has for the request's path, by method."""
+    path = getattr(request.scope.get("route"), "path", None)
+    return dict(request.app.openapi()["paths"].get(path, {}))
+
+
 def _query_names(request: Request) -> list[str]:
-    operation = request.app.openapi()["paths"].get(request.scope["route"].path, {})
-    parameters = operation.get(request.method.lower(), {}).get("parameters", [])
+    parameters = _operations(request).get(request.method.lower(), {}).get("parameters", [])
     return [parameter["name"] for parameter in parameters if parameter["in"] == "query"]
+
+
+def _from_routing(request: Request, error: HTTPException) -> Problem:
+    status, headers = HTTPStatus(error.status_code), dict(error.headers or {})
+    if status == HTTPStatus.METHOD_NOT_ALLOWED:  # the router names only its first route's methods
+        methods = ", ".join(_operations(request)).upper()
+        headers["Allow"] = methods or headers.get("Allow", "GET, HEAD")
+    detail = f"{error.detail}. {public_path(request.scope, '/docs')} lists the endpoints."
+    return Problem(status, status.name.lower(), detail, headers)
 
 
 def install(app: FastAPI, max_body_bytes: int) -> None:
@@ -53,10 +65,10 @@ def install(app: FastAPI, max_body_bytes: int) -> None:
             return Response(status_code=CLIENT_CLOSED)
         assert isinstance(error, HTTPException)
         if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            return _too_large(max_body_bytes).response()
-        code = HTTPStatus(error.status_code).name.lower()
-        detail = f"{error.detail}. /docs lists the endpoints."
-        return Problem(error.status_code, code, detail).response(error.headers)
+            return too_large(max_body_bytes).response()
+        if error.status_code == HTTPStatus.NO_CONTENT:
+            return Response(status_code=error.status_code)
+        return _from_routing(request, error).response()
 
     for kind in (Problem, SmcError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(kind, handle)

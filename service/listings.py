@@ -41,7 +41,7 @@ class DistributionEntry(Part):
     """Whether a state that follows it can be filtered with `method: sqmc`."""
 
 
-class Distributions(Part):
+class DistributionList(Part):
     distributions: list[DistributionEntry]
 
 
@@ -53,7 +53,7 @@ class DatasetEntry(Part):
     index: list[str]
 
 
-class Datasets(Part):
+class DatasetList(Part):
     datasets: list[DatasetEntry]
 
 
@@ -74,7 +74,7 @@ def models() -> BuiltIns:
 
 
 @router.get("/v1/distributions", summary="The distributions", operation_id="distributions")
-def distributions() -> Distributions:
+def distributions() -> DistributionList:
     """`categorical` takes as many probabilities as it has outcomes."""
     entries = [
         DistributionEntry(
@@ -86,9 +86,11 @@ def distributions() -> Distributions:
         )
         for entry in DISTRIBUTIONS.values()
     ]
-    return Distributions(distributions=entries)
+    return DistributionList(distributions=entries)
 
 
 @router.get("/v1/datasets", summary="The data sets, with their values", operation_id="datasets")
-def datasets() -> Datasets:
-    return Datasets(datasets=[DatasetEntry.model_validate(load_dataset(name)) for name in DATASETS])
+def datasets() -> DatasetList:
+    return DatasetList(
+        datasets=[DatasetEntry.model_validate(load_dataset(name)) for name in DATASETS]
+    )

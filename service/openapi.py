@@ -1,18 +1,21 @@
 """The parts of the OpenAPI document that FastAPI cannot derive from the routes."""
 
 import functools
+import json
+from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from service.access import PROTECTED
-from service.jobs.schema import Job
+from service.access import is_public
+from service.jobs.schema import LAST_EVENT_ID, Job
 from service.problems import MEDIA_TYPE, ProblemDetails
 from service.tasks import TASKS
 from service.tasks.task import Task
 
+ANSWERS = Path(__file__).with_name("answers.json")  # `python -m benchmarks.answers` writes it
 _REFERENCE = "#/components/schemas/{model}"
 _PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": _REFERENCE.format(model=ProblemDetails.__name__)}}}
 ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -42,12 +45,38 @@ JOB_HEADERS = [
 ]
 
 
+def _put_defaults_in_words(schemas: dict[str, Any]) -> None:
+    """openapi-typescript makes the caller give every field that has a `default`."""
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            if (default := field.pop("default", None)) is not None:
+                sentence = f"The default is `{json.dumps(default)}`."
+                field["description"] = f"{field.get('description', '')} {sentence}".lstrip()
+
+
+def _describe_answers(document: dict[str, Any]) -> None:
+    answers = json.loads(ANSWERS.read_text("utf-8"))
+    contents = {
+        operation["operationId"]: operation["responses"].get("200", {}).get("content", {})
+        for operations in document["paths"].values()
+        for operation in operations.values()
+    }
+    results = [contents[name]["application/json"]["schema"] for name in TASKS]
+    contents["job-result"]["application/json"]["schema"] = {"anyOf": results}
+    # FastAPI describes a stream by `itemSchema`, which OpenAPI has only from 3.2 on.
+    event = f"data: {json.dumps(answers['job'])}\nid: {LAST_EVENT_ID}\n\n"
+    contents["job-events"]["text/event-stream"] = {"schema": {"type": "string"}, "example": event}
+    for name in contents.keys() & answers.keys():
+        example = {"summary": "A real answer, with its long lists cut", "value": answers[name]}
+        contents[name]["application/json"]["examples"] = {"answer": example}
+
+
 def _describe_key(document: dict[str, Any], required: bool) -> None:
     """This gives the docs page its Authorize button."""
     scheme = {"type": "http", "scheme": "bearer", "description": "SMC_API_KEY, or the printed key."}
     document["components"]["securitySchemes"] = {"key": scheme}
     for path, operations in document["paths"].items():
-        for operation in operations.values() if path.startswith(PROTECTED) else ():
+        for operation in () if is_public(path) else operations.values():
             operation["security"] = [{"key": []}] if required else [{"key": []}, {}]
 
 
@@ -67,10 +96,12 @@ def complete_document(app: FastAPI, needs_key: bool) -> None:
         _, schemas = models_json_schema(
             [(model, "validation") for model in models], ref_template=_REFERENCE
         )
+        _put_defaults_in_words(schemas["$defs"])
         document = generate()
         if clashes := schemas["$defs"].keys() & document["components"]["schemas"].keys():
             raise TypeError(f"A request and a response both use the schema names {clashes}.")
         document["components"]["schemas"] |= schemas["$defs"]
+        _describe_answers(document)
         _describe_key(document, needs_key)
         return document
 

@@ -28,11 +28,19 @@ class ProblemDetails(BaseModel):
 class Problem(Exception):
     """An error for the client. `members` are added to the body beside `code` and `detail`."""
 
-    def __init__(self, status: int, code: str, detail: str, **members: Any) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        headers: Mapping[str, str] | None = None,
+        **members: Any,
+    ) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.detail = detail
+        self.headers = headers
         self.members = members
 
     def details(self) -> ProblemDetails:
@@ -42,19 +50,15 @@ class Problem(Exception):
             title=title, status=self.status, code=self.code, detail=self.detail, **members
         )
 
-    def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return Response(self.details().model_dump_json(), self.status, headers, MEDIA_TYPE)
+    def response(self) -> Response:
+        return Response(self.details().model_dump_json(), self.status, self.headers, MEDIA_TYPE)
 
 
 class Unavailable(Problem):
     """The request is sound, and may succeed when it is sent again."""
 
     def __init__(self, code: str, detail: str, retry_seconds: int = 1) -> None:
-        super().__init__(503, code, detail)
-        self._retry_seconds = retry_seconds
-
-    def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return super().response({"Retry-After": str(self._retry_seconds), **(headers or {})})
+        super().__init__(503, code, detail, {"Retry-After": str(retry_seconds)})
 
 
 def internal_error(reference: str) -> Problem:

@@ -2,13 +2,15 @@
 
 import inspect
 import time
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from service.bodies import as_utf8
 from service.capacity import parsed_bytes
 from service.direct import Gate, Visit
-from service.formats import FORMAT_PARAMETER, chosen_format, representation
+from service.formats import FORMAT_PARAMETER, chosen_format, format_cost, representation
 from service.jobs import Jobs
 from service.jobs.submitting import submit, wants_job
 from service.openapi import JOB_HEADERS, JOB_RESPONSES, request_body
@@ -26,14 +28,16 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
         wanted = chosen_format(request)
         if wants_job(request):
             return await submit(task, request, visit, jobs, settings)
-        body = await visit.body()
+        sent = await visit.body()
 
         def compute(control: Control) -> Response:
             started = time.perf_counter()
-            visit.keep(parsed_bytes(body))
-            plan = task.plan(task.parse(body), settings.text_limits)
+            visit.keep(parsed_bytes(sent))
+            body = as_utf8(sent)
+            plan = visit.interruptibly(lambda: task.plan(task.parse(body), settings.text_limits))
+            plan = replace(plan, cost=plan.cost + format_cost(body, wanted))
             content = task.answer(plan, control).model_dump_json().encode()
-            response = representation(visit, task.name, body, content, wanted)
+            response = representation(visit, control, task.name, body, content, wanted)
             milliseconds = 1000 * (time.perf_counter() - started - visit.waited_seconds)
             response.headers["Server-Timing"] = f"compute;dur={milliseconds:.2f}"
             return response

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from smc_engine import DEFAULT_LIMITS, MAX_NESTING, MAX_THREADS, TextLimits, get_threads
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_PATHS = r"/(v1|static|static-offline-docs|docs|openapi\.json|health|metrics)(/.*)?"
 
 
 def _half_the_memory() -> int:
@@ -35,6 +36,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65535)
     api_key: SecretStr | None = None
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()  # besides the loopback names
+    path_prefix: str = ""  # such as "/smc", where a proxy serves this
     threads: int = Field(default_factory=get_threads, ge=1, le=MAX_THREADS)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["json", "text"] | None = None  # by default, text on a terminal only
@@ -52,6 +54,8 @@ class Settings(BaseSettings):
     max_running: int | None = Field(None, ge=1)  # in each lane; by default `threads`, at least 2
     max_waiting: int = Field(128, ge=0)  # in each lane
     max_wait_seconds: float = Field(60, ge=0)
+    max_event_streams: int = Field(100, ge=0)
+    stall_seconds: float = Field(30, gt=0, le=86_400)
 
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("smc"))
     database_url: SecretStr | None = None
@@ -60,6 +64,23 @@ class Settings(BaseSettings):
     max_job_attempts: int = Field(50, ge=1)
     job_retention_seconds: float = Field(7 * 86_400, gt=0, le=1e10)
     worker_timeout_seconds: float = Field(10, ge=1)
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_link(cls, port: object) -> object:
+        """Kubernetes sets SMC_PORT=tcp://ADDRESS:PORT in every pod beside a Service named smc."""
+        is_link = isinstance(port, str) and port.startswith(("tcp://", "udp://", "sctp://"))
+        return cls.model_fields["port"].default if is_link else port
+
+    @field_validator("path_prefix")
+    @classmethod
+    def _plain_path(cls, prefix: str) -> str:
+        prefix = prefix.removesuffix("/")
+        if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
+            raise ValueError("use a path such as /smc, of ASCII letters, digits and ._~-")
+        if re.fullmatch(_OWN_PATHS, prefix):
+            raise ValueError(f"{prefix} could not be told from the service's own paths")
+        return prefix
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod

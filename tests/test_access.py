@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import socket
 
 import httpx
 import pytest
@@ -13,9 +15,9 @@ from service.cli import with_key
 from service.settings import Settings
 
 
-def get(app, path, **headers):
+def get(app, path, root_path="", peer="127.0.0.1", **headers):
     async def send():
-        transport = httpx.ASGITransport(app)
+        transport = httpx.ASGITransport(app, root_path=root_path, client=(peer, 1))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             return await client.get(path, headers=headers)
 
@@ -58,6 +60,64 @@ def test_beyond_loopback_a_key_is_made_printed_and_needed(capsys):
     document = get(app, "/openapi.json").json()
     assert document["components"]["securitySchemes"]["key"]["scheme"] == "bearer"
     assert document["paths"]["/v1/filter"]["post"]["security"] == [{"key": []}]
+
+
+@pytest.mark.parametrize("proxy", [{"allowed_hosts": "smc.test"}, {"path_prefix": "/smc"}])
+def test_the_settings_for_a_proxy_call_for_a_key(proxy, capsys):
+    assert get(create_app(Settings(**proxy)), "/v1/models").status_code == 401
+    app = create_app(with_key(Settings(**proxy)))
+    key = capsys.readouterr().out.split()[-1]
+    assert get(app, "/v1/models").status_code == 401
+    assert get(app, "/v1/models", Authorization=f"Bearer {key}").status_code == 200
+
+
+@pytest.mark.parametrize(
+    "header", ["Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Real-IP", "Via"]
+)
+def test_a_forwarded_request_needs_a_key(client, header):
+    refusal = client.get("/v1/jobs", headers={header: "127.0.0.1"})
+    assert refusal.status_code == 401
+    assert "SMC_API_KEY" in refusal.json()["detail"]
+    assert client.get("/health", headers={header: "127.0.0.1"}).status_code == 200
+
+
+def test_a_proxy_that_adds_no_header_and_another_machine_need_a_key_too(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"GET /v1/jobs HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 401"
+    assert get(create_app(Settings()), "/v1/models", peer="192.0.2.1").status_code == 401
+
+
+@pytest.mark.parametrize("root_path", ["", "/smc", "/static"])
+def test_whatever_is_not_listed_as_public_needs_the_key(root_path):
+    app = create_app(Settings(api_key="abc"))
+    app.get("/added-later")(lambda: "private")
+    for path in ("/v1/models", "/added-later"):
+        assert get(app, root_path + path, root_path).status_code == 401
+        assert get(app, root_path + path, root_path, Authorization="Bearer abc").status_code == 200
+    for path in ("/", "/health", "/static/icon.svg"):
+        assert get(app, root_path + path, root_path).status_code == 200
+
+
+@pytest.mark.parametrize("passed_on", ["", "/tools/smc"])
+def test_the_pages_follow_a_prefix_whether_or_not_the_proxy_strips_it(passed_on):
+    app = create_app(Settings(api_key="abc", path_prefix="/tools/smc/"))
+    links = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", get(app, f"{passed_on}/docs").text)
+    assert "/tools/smc/openapi.json" in links
+    for link in links:
+        assert link.startswith("/tools/smc/")
+        assert get(app, passed_on + link.removeprefix("/tools/smc")).status_code == 200
+    assert get(app, f"{passed_on}/openapi.json").json()["servers"] == [{"url": "/tools/smc"}]
+    assert get(app, "/tools/smc").headers["location"] == "/tools/smc/"
+    assert get(app, f"{passed_on}/v1/models").status_code == 401
+    assert get(app, f"{passed_on}/v1/models", Authorization="Bearer abc").status_code == 200
+    assert "/tools/smc/docs" in get(app, f"{passed_on}/static/none").json()["detail"]
+
+
+@pytest.mark.parametrize("prefix", ["smc", "//smc.test", "/a b", "/a/..", "/v1", "/static/smc"])
+def test_an_unusable_prefix_is_refused(prefix):
+    with pytest.raises(ValidationError, match="path_prefix"):
+        Settings(path_prefix=prefix)
 
 
 def test_a_chosen_key_is_kept_secret_and_needed_on_loopback_too(capsys):

@@ -2,12 +2,13 @@
 
 import os
 import resource
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from benchmarks import faults
-from benchmarks.deployment import Api, postgres, postgres_programs
+from benchmarks.deployment import Api, pgbouncer_program, postgres, postgres_programs, until
 from benchmarks.harness import serving
 
 
@@ -33,6 +34,21 @@ def test_killing_the_service_loses_no_job():
 def test_a_dead_workers_job_moves_to_a_live_one(database):
     survival = faults.kill_workers(database, kills=1)
     assert (survival.interrupted, survival.lost_or_different) == (1, 0)
+
+
+def test_jobs_work_through_pgbouncer(database):
+    if pgbouncer_program() is None and not os.environ.get("SMC_REQUIRE_POSTGRES"):
+        pytest.skip("PgBouncer is not installed")
+    with (
+        database.pooled() as url,
+        serving(database_url=url, threads=1) as server,
+        Api(server) as api,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        until(lambda: api.get("/v1/jobs").is_success)
+        jobs = pool.map(lambda _: api.ended(api.submit({"weights": [1]}, "resample")), range(12))
+        assert {job["status"] for job in jobs} == {"succeeded"}
+        assert "prepared statement" not in server.log.read_text()
 
 
 def test_the_service_starts_without_its_database_and_outlasts_a_crash_of_it(database):

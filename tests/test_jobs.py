@@ -109,6 +109,15 @@ def test_events_follow_a_job_to_its_end(api):
     assert events[-1]["status"] == "cancelled"
 
 
+def test_a_client_that_has_the_last_event_is_told_not_to_reconnect(api):
+    api.ended(job := api.submit({"weights": [1]}, "resample"))
+    path = f"/v1/jobs/{job}/events"
+    event = dict(line.split(": ", 1) for line in api.get(path).text.strip().splitlines())
+    assert json.loads(event["data"])["status"] == "succeeded"
+    again = api.get(path, headers={"Last-Event-ID": event["id"]})
+    assert (again.status_code, again.content) == (204, b"")
+
+
 def test_pages_cover_each_job_once_though_more_arrive(api):
     newest = [api.submit({"weights": [1]}, "resample") for _ in range(5)][::-1]
     first = api.get("/v1/jobs?limit=3").json()

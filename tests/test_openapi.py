@@ -1,6 +1,8 @@
 import re
 
 import pytest
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from service.tasks import TASKS
 
@@ -17,6 +19,33 @@ def test_each_example_succeeds_as_it_stands(document, post, task, title):
     content = document["paths"][f"/v1/{task}"]["post"]["requestBody"]["content"]
     answer = post(task, **content["application/json"]["examples"][title]["value"])
     assert answer["diagnostics"]["reliable"], answer["diagnostics"]
+
+
+def test_the_document_is_valid_in_the_version_that_it_declares(document):
+    assert document["openapi"].startswith("3.1.")
+    assert [error.message for error in OpenAPIV31SpecValidator(document).iter_errors()] == []
+
+
+def test_every_answer_has_a_schema_and_in_json_an_example_that_fits_it(document):
+    """When an answer changes its shape, `python -m benchmarks.answers` renews the examples."""
+    operations = [one for path in document["paths"].values() for one in path.values()]
+    contents = [
+        one["responses"]["200"]["content"] for one in operations if "200" in one["responses"]
+    ]
+    assert all(media["schema"] for content in contents for media in content.values())
+    in_json = [content["application/json"] for content in contents if "application/json" in content]
+    assert len(in_json) > len(TASKS)
+    for media in in_json:
+        validator = Draft202012Validator(media["schema"] | {"components": document["components"]})
+        validator.validate(media["examples"]["answer"]["value"])
+
+
+def test_no_optional_field_looks_required_to_a_client_generator(document):
+    schemas = document["components"]["schemas"]
+    for task in TASKS.values():
+        fields = schemas[task.request.__name__]["properties"]
+        assert [name for name, field in fields.items() if "default" in field] == []
+    assert '`"systematic"`' in schemas["ResampleRequest"]["properties"]["scheme"]["description"]
 
 
 def test_every_reference_resolves(client, document):

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -208,9 +209,43 @@ def test_the_key_is_asked_for_until_it_is_right(page):
     assert key not in command
 
 
+def test_the_playground_and_the_docs_page_work_under_a_prefix(page):
+    paths, key = [], {"Authorization": "Bearer abc"}
+    page.on("request", lambda request: paths.append(urlsplit(request.url).path))
+    page.set_extra_http_headers(key)
+    with serving(api_key="abc", path_prefix="/tools/smc") as proxied:
+        page.goto(f"{proxied.url}/tools/smc")
+        expect(heading(page, "Filter and forecast: eur-sek")).to_be_visible()
+        page.goto(f"{proxied.url}/tools/smc/docs")
+        page.locator(".opblock-summary-path", has_text="resample").click()
+        page.locator("[data-param-name=Prefer] select").select_option("respond-async")
+        with page.expect_response("**/v1/resample*") as submitted:
+            page.get_by_role("button", name="Execute").click()
+        location = submitted.value.headers["location"]
+        assert location == f"/tools/smc/v1/jobs/{submitted.value.json()['id']}"
+    assert [path for path in paths if not path.startswith("/tools/smc")] == []
+
+
+def test_event_source_stops_when_its_job_has_ended(page, server, client):
+    job = client.post("/v1/resample", json={"weights": [1]}, headers={"Prefer": "respond-async"})
+    page.goto(f"{server.url}/health")
+    follow = """path => new Promise(resolve => {
+      const source = new EventSource(path), seen = [];
+      source.onmessage = event => seen.push(JSON.parse(event.data).status);
+      source.onerror = () => source.readyState === EventSource.CLOSED && resolve(seen);
+      setTimeout(resolve, 30000, ["still reconnecting"]);
+    })"""
+    seen = page.evaluate(follow, f"{job.headers['location']}/events")
+    assert (seen[-1], seen.count("succeeded")) == ("succeeded", 1)
+
+
 def test_an_example_runs_on_the_docs_page(page, server):
     page.goto(f"{server.url}/docs")
     page.locator(".opblock-summary-path", has_text="resample").click()
+    documented = page.locator(".responses-table [data-code='200']")
+    expect(documented).to_contain_text('"scheme": "systematic"')
+    documented.get_by_role("tab", name="Schema").click()
+    expect(documented).to_contain_text("ResampleResponse")
     page.get_by_role("button", name="Execute").click()
     answer = page.locator(".live-responses-table .response")
     expect(answer.locator(".response-col_status")).to_have_text("200")

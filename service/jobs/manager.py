@@ -15,10 +15,10 @@ from service.jobs.ledger import Ledger
 from service.jobs.queue import Queue
 from service.jobs.schema import Job, Submission
 from service.jobs.store import Store
-from service.jobs.tables import METADATA, database_url, make_engine
+from service.jobs.tables import METADATA, database_url, make_engine, why_unsupported
 from service.jobs.worker import Worker, cause
 from service.logs import fields, logger
-from service.problems import Unavailable
+from service.problems import Problem, Unavailable
 from service.settings import Settings
 
 Result = TypeVar("Result")
@@ -37,6 +37,7 @@ class Jobs:
     def __init__(self, settings: Settings, memory: MemoryBudget) -> None:
         self._settings = settings
         self._engine = make_engine(database_url(settings))
+        self.unsupported = why_unsupported(self._engine.url)
         self.store = Store(self._engine, settings)
         self._ledger = Ledger(self._engine)
         self._queue = Queue(self._engine)
@@ -51,6 +52,9 @@ class Jobs:
 
     def start(self) -> None:
         """Returns within half a second. If the database is not there yet, attempts go on."""
+        if self.unsupported:
+            logger.error(self.unsupported)
+            return
         self._keeper.start()
         self._tried.wait(0.5)
 
@@ -58,10 +62,13 @@ class Jobs:
         """Hand the running job back to the queue."""
         self._stopping.set()
         self._worker.interrupt()
-        self._keeper.join(_STOP_SECONDS)
+        if self._keeper.is_alive():
+            self._keeper.join(_STOP_SECONDS)
 
     async def ask(self, action: Callable[[], Result], seconds: float = 10) -> Result:
         """Call `action`, which uses the database, from the event loop."""
+        if self.unsupported:
+            raise Problem(501, "jobs_unsupported", self.unsupported)
 
         def once_connected() -> Result:
             self._tried.wait(seconds)

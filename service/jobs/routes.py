@@ -1,37 +1,40 @@
 """/v1/jobs."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
-from fastapi.sse import EventSourceResponse
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from service.capacity import parsed_bytes
 from service.direct import Gate, Visit
-from service.formats import FORMAT_PARAMETER, chosen_format, representation
+from service.formats import FORMAT_PARAMETER, chosen_format, format_cost, representation
+from service.jobs.events import EventStreams
 from service.jobs.manager import Jobs
-from service.jobs.schema import UNFINISHED, Job, JobPage, JobQuery
-from service.problems import Problem, Unavailable
+from service.jobs.schema import Job, JobPage, JobQuery
+from service.prefix import public_path
+from service.problems import Problem
 from service.render import FORMAT_RESPONSES
+from smc_engine import Control, Cost
 
-_EVENT_SECONDS = 0.2
+_NUMBER_BYTES = 60  # as a Python float and as a table's text
 
 
-def _no_result(job: Job) -> Problem:
+def _no_result(request: Request, job: Job) -> Problem:
     if job.error is not None:
         return Problem(**job.error.model_dump(exclude={"type", "title"}))
     if job.status == "cancelled":
         return Problem(409, "job_cancelled", "The job was cancelled, and has no result.")
-    detail = f"The job is {job.status}. Follow it at /v1/jobs/{job.id} until it has succeeded."
+    path = public_path(request.scope, f"/v1/jobs/{job.id}")
+    detail = f"The job is {job.status}. Follow it at {path} until it has succeeded."
     return Problem(409, "job_not_finished", detail)
 
 
 def make_router(jobs: Jobs, gate: Gate) -> APIRouter:
     router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
-    store = jobs.store
+    store, streams = jobs.store, EventStreams(jobs, gate)
 
     async def find(id: Annotated[str, Path(description="From the job's submission.")]) -> Job:
         if not re.fullmatch(r"[0-9a-f]{32}", id):
@@ -58,7 +61,7 @@ def make_router(jobs: Jobs, gate: Gate) -> APIRouter:
         """What the direct request would have answered, its error included; 409 until then."""
         wanted = chosen_format(request)
         if job.status != "succeeded":
-            raise _no_result(job)
+            raise _no_result(request, job)
         sizes = await jobs.ask(partial(store.sizes, job.id))
         with Visit(gate, request) as visit:
 
@@ -70,28 +73,33 @@ def make_router(jobs: Jobs, gate: Gate) -> APIRouter:
             if wanted == "json":
                 return Response(content, media_type="application/json")
             body = await load("request")
-            visit.keep(parsed_bytes(body))
-            return await visit.run(lambda _: representation(visit, job.task, body, content, wanted))
+
+            def render(control: Control) -> Response:
+                visit.keep(parsed_bytes(body))
+                numbers = Cost(0, _NUMBER_BYTES * content.count(b","))
+                control.claim(numbers + format_cost(body, wanted))
+                return representation(visit, control, job.task, body, content, wanted)
+
+            return await visit.run(render)
+
+    async def admitted(
+        job: Annotated[Job, Depends(find)],
+        last_event_id: Annotated[str | None, Header(description="EventSource sends it.")] = None,
+    ) -> AsyncIterator[Job]:
+        with streams.admitted(job, last_event_id):
+            yield job
 
     @router.get(
         "/{id}/events",
         summary="Follow a job, as server-sent events",
         operation_id="job-events",
         response_class=EventSourceResponse,
+        responses={204: {"description": "`Last-Event-ID` is that of the job's last event."}},
     )
-    async def events(job: Annotated[Job, Depends(find)]) -> AsyncIterator[Job]:
-        """Each event is the job's status: the present one, then every change until it ends."""
-        yield job
-        while job.status in UNFINISHED and not gate.draining:
-            await asyncio.sleep(_EVENT_SECONDS)
-            try:
-                latest = await find(job.id)
-            except Unavailable:
-                continue
-            except Problem:  # it has been deleted
-                return
-            if latest != job:
-                yield (job := latest)
+    async def events(job: Annotated[Job, Depends(admitted)]) -> AsyncIterator[ServerSentEvent]:
+        """Each event's data is the `Job`: as it is now, then at every change until it ends."""
+        async for event in streams.follow(job):
+            yield event
 
     @router.post("/{id}/cancel", summary="Stop a job", operation_id="cancel-job")
     async def cancel(job: Annotated[Job, Depends(find)]) -> Job:

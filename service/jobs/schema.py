@@ -10,6 +10,7 @@ from service.tasks.schema import Part
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED = ("queued", "running")
+LAST_EVENT_ID = "end"  # of the event that shows a job ended
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from typing import Any
 
 from fastapi import Request, Response
 
+from service.bodies import as_utf8
 from service.capacity import parsed_bytes
 from service.direct import Visit
 from service.jobs.manager import Jobs
 from service.jobs.schema import Submission
 from service.logs import fields, logger
+from service.prefix import public_path
 from service.problems import Problem
 from service.settings import Settings
 from service.tasks.task import Task
@@ -32,13 +34,13 @@ def _digest(text: str) -> str:
 async def submit(
     task: Task[Any], request: Request, visit: Visit, jobs: Jobs, settings: Settings
 ) -> Response:
-    body = await visit.body()
+    sent = await visit.body()
     key = request.headers.get("idempotency-key")
     if key == "":
         raise Problem(422, "invalid_request", "The Idempotency-Key header is empty.")
 
     def check(control: Control) -> Submission:
-        visit.keep(parsed_bytes(body))
+        body = as_utf8(sent)
         parsed = task.parse(body)
         # A checkpoint brings its own seed, and refuses any other.
         seed = parsed.seed if getattr(parsed, "resume", None) else choose_seed(parsed.seed)
@@ -50,7 +52,12 @@ async def submit(
         asked = task.name + json.dumps(json.loads(body), sort_keys=True)
         return replace(submission, key=_digest(key), fingerprint=_digest(asked))
 
-    job = await jobs.submit(await visit.run(check))
+    def work(control: Control) -> Submission:
+        visit.keep(parsed_bytes(sent))
+        return visit.interruptibly(lambda: check(control))
+
+    job = await jobs.submit(await visit.run(work))
     logger.info("job accepted", extra=fields(job_id=job.id, request_id=request.scope["request_id"]))
-    headers = {"Location": f"/v1/jobs/{job.id}", "Preference-Applied": "respond-async"}
+    location = public_path(request.scope, f"/v1/jobs/{job.id}")
+    headers = {"Location": location, "Preference-Applied": "respond-async"}
     return Response(job.model_dump_json(), 202, headers, "application/json")

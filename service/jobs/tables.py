@@ -1,6 +1,7 @@
 """The stored form of jobs, and the connection to the database that holds them."""
 
 import sqlite3
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -50,6 +51,7 @@ WORKERS = sa.Table(
 
 # Without these, a call to a machine that has vanished would wait for a quarter of an hour.
 _NETWORK = {"connect_timeout": 3, "keepalives_idle": 5, "tcp_user_timeout": 10_000}
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 
 
 def database_url(settings: Settings) -> sa.URL:
@@ -61,6 +63,25 @@ def database_url(settings: Settings) -> sa.URL:
         return url
     query = {name: str(value) for name, value in _NETWORK.items()} | dict(url.query)
     return url.set(drivername="postgresql+psycopg", query=query)
+
+
+def why_unsupported(url: sa.URL) -> str | None:
+    if url.drivername != "sqlite" or sqlite3.sqlite_version_info >= _OLDEST_SQLITE:
+        return None
+    return (
+        f"Jobs need SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python has "
+        f"{sqlite3.sqlite_version}. Upgrade it, or point SMC_DATABASE_URL to PostgreSQL."
+    )
+
+
+@sa.event.listens_for(sa.Engine, "do_connect")
+def _prepare_no_statements(dialect: sa.Dialect, _: Any, __: Any, options: dict[str, Any]) -> None:
+    """PgBouncer runs each transaction on any session, which may lack a prepared statement.
+
+    This covers every engine, because DBOS takes no options for the one that it migrates with.
+    """
+    if dialect.driver == "psycopg":
+        options["prepare_threshold"] = None
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -8,12 +8,13 @@ harm, since both find the same answer.
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from service.capacity import MemoryBudget, parsed_bytes
+from service.interrupts import Interrupted, Interrupter
 from service.jobs.ledger import Ledger
 from service.jobs.store import Store
 from service.jobs.tables import FORMAT
@@ -21,7 +22,7 @@ from service.logs import fields, logger
 from service.problems import Problem, from_engine, internal_error
 from service.settings import Settings
 from service.tasks import TASKS
-from smc_engine import Control, SmcError
+from smc_engine import Control, Plan, SmcError
 
 Result = TypeVar("Result")
 
@@ -42,6 +43,7 @@ class _Run:
     job_id: str
     progress: float = 0
     cancelled: bool = False
+    planning: Interrupter = field(default_factory=Interrupter)
 
 
 def cause(error: Exception) -> str:
@@ -73,9 +75,13 @@ class Worker:
     def report(self) -> None:
         for run in list(self._runs):
             run.cancelled = not self._ledger.report(run.job_id, run.progress)
+            if run.cancelled:
+                run.planning.interrupt()
 
     def interrupt(self) -> None:
         self._stopping.set()
+        for run in list(self._runs):
+            run.planning.interrupt()
 
     def _carry_out(self, run: _Run, job: Any) -> None:
         started = time.perf_counter()
@@ -114,7 +120,17 @@ class Worker:
         body = self._patiently(run, lambda: self._store.document(job.id, "request"))
         kept = parsed_bytes(body)
         self._wait_for_memory(run, kept)
-        request = task.parse(body).model_copy(update={"seed": job.seed})
+
+        def plan() -> Plan[Any]:
+            self._stop_if_unwanted(run)
+            request = task.parse(body).model_copy(update={"seed": job.seed})
+            return task.plan(request, settings.text_limits)
+
+        try:
+            planned = run.planning.call(plan)
+        except Interrupted:
+            self._stop_if_unwanted(run)
+            raise
 
         def on_progress(done: float) -> None:
             run.progress = max(run.progress, min(float(done), 1))
@@ -126,7 +142,7 @@ class Worker:
             on_progress,
             lambda cost: self._wait_for_memory(run, kept + cost.bytes),
         )
-        result = task.answer(task.plan(request, settings.text_limits), control).model_dump_json()
+        result = task.answer(planned, control).model_dump_json()
         if len(result) > _MAX_RESULT_BYTES:
             detail = f"The result has {len(result):,} bytes; a job can store {_MAX_RESULT_BYTES:,}."
             raise Problem(422, "result_too_large", detail)

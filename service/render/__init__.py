@@ -5,24 +5,34 @@ from typing import Any, Literal
 from starlette.responses import Response
 
 from service.render.csv_text import write_csv
+from service.render.memory import rendering_bytes
 from service.render.steps import Json
 from service.render.tables import TABLES
+from smc_engine import Control
 
 Format = Literal["json", "csv", "png", "svg"]
 
 _MEDIA_TYPES = {"csv": "text/csv", "png": "image/png", "svg": "image/svg+xml"}
+_UNLIMITED = Control()
 FORMAT_RESPONSES: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "The result, in the representation that `format` picks.",
-        "content": {media_type: {} for media_type in _MEDIA_TYPES.values()},
+        "content": {
+            "text/csv": {"schema": {"type": "string"}},
+            "image/png": {"schema": {"type": "string", "format": "binary"}},
+            "image/svg+xml": {"schema": {"type": "string"}},
+        },
     }
 }
 
 
-def represent(task_name: str, request: Json, result: Json, format: Format) -> Response:
+def represent(
+    task_name: str, request: Json, result: Json, format: Format, control: Control = _UNLIMITED
+) -> Response:
     """For every format but JSON. It computes, so call it outside the event loop."""
     if format == "csv":
-        content = write_csv(TABLES[task_name](request, result), result["diagnostics"]["reliable"])
+        columns = TABLES[task_name](request, result)
+        content = write_csv(columns, result["diagnostics"]["reliable"], control)
     else:
         from service.render.plots import draw  # matplotlib takes half a second to import
 
@@ -35,4 +45,4 @@ def represent(task_name: str, request: Json, result: Json, format: Format) -> Re
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
 
 
-__all__ = ["FORMAT_RESPONSES", "Format", "represent"]
+__all__ = ["FORMAT_RESPONSES", "Format", "rendering_bytes", "represent"]

@@ -9,9 +9,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from smc_engine import Control, Cost
+
 Column = tuple[str, Sequence[Any]]  # a short one ends in empty cells
 
-_BLOCK_CELLS = 100_000  # held as strings at a time
+_BLOCK_CELLS = 25_000  # held as strings at a time
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 # Spreadsheets in many countries split at semicolons and tabs, even inside our quotes.
 _FORMULA_INSIDE = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
@@ -37,7 +39,7 @@ def _cells(values: Sequence[Any]) -> list[str]:
     return [safe[text] for text in texts]
 
 
-def write_csv(columns: Iterable[Column], reliable: bool) -> bytes:
+def write_csv(columns: Iterable[Column], reliable: bool, control: Control) -> bytes:
     """Every row ends with the verdict, so that a saved table still carries it."""
     names, values = zip(*columns, strict=True)
     count, block = max(map(len, values)), 1 + _BLOCK_CELLS // len(names)
@@ -49,6 +51,8 @@ def write_csv(columns: Iterable[Column], reliable: bool) -> bytes:
             cells = [_cells(column[start : start + block]) for column in values]
             verdict = [str(reliable).lower()] * min(block, count - start)
             writer.writerows(zip_longest(*cells, verdict, fillvalue=""))
+            control.claim(Cost(0, content.tell()))
+            control.on_progress(start / count)
         text.flush()
         return content.getvalue()
 

@@ -27,7 +27,8 @@ ByCoordinate = Annotated[
 class _OpenEnded(Schema):
     """For `categorical`, whose parameters go on as p2, p3 and so forth. The engine checks those."""
 
-    model_config = ConfigDict(extra="allow")
+    # A typed `additionalProperties` would, in a TypeScript client, apply to `family` as well.
+    model_config = ConfigDict(extra="allow", json_schema_extra={"additionalProperties": True})
     __pydantic_extra__: dict[str, ByCoordinate] = Field(init=False)
 
     @model_validator(mode="before")
