@@ -129,6 +129,17 @@ def test_an_ambiguous_file_is_settled_with_buttons(playground):
     expect(page.locator("#column")).to_have_value("Oil")
 
 
+def test_one_series_of_a_long_table_is_picked_with_a_button(playground):
+    page = playground
+    for held in page.get_by_role("checkbox").all():
+        held.check()
+    rows = [f"2024-W0{week},{site},{week - 2}" for week in (1, 2, 3) for site in "AB"]
+    text = "\n".join(["week,site,y", *rows])
+    page.set_input_files("#file", {"name": "long.csv", "mimeType": "", "buffer": text.encode()})
+    page.get_by_role("alert").get_by_role("button", name="site:B").click()
+    expect(page.locator("#data-note")).to_contain_text("3 steps, 2024-W01 to 2024-W03")
+
+
 def test_edited_equations_show_errors_at_their_line_and_copy_as_curl(playground):
     page = playground
     page.locator("#dataset").select_option("nile")

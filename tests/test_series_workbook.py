@@ -115,6 +115,13 @@ def test_a_stray_cell_adds_no_steps(stray):
     assert read(workbook(Data={"A1": "y", "A2": 4, "A3": 5, "A4": 6} | stray)).series == [4, 5, 6]
 
 
+def test_the_first_value_does_not_vanish_unremarked():
+    assert refusal(workbook(Data={"B1": "y", "B2": "ca 3", "B3": 4, "F9": "x"})).members["row"] == 2
+    data = workbook(Data={"A1": "y", "A3": 4, "A4": 5})
+    assert "empty_rows=missing" in read(data).read_as.notes[0]
+    assert read(data, empty_rows="missing").series == [None, 4, 5]
+
+
 def test_a_number_far_below_its_column_is_asked_about():
     data = workbook(Data={"A1": "y", "A2": 4, "A3": 5, "A900": 6})
     assert "skip_rows=900-" in refusal(data).detail

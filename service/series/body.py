@@ -3,18 +3,18 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 
 import numpy as np
 
 from service.problems import Problem
-from service.series.choice import IndexChoice
 from service.series.kinds import kind_of
 from service.series.layout import Layout, is_comment
 from service.series.schema import EmptyRows, Separator
 from service.series.table import Column, Meter, Report, Row, cell_at, is_blank, quoted, row_text
+from service.series.time_columns import IndexChoice
 
 MAX_VALUES = 10_000_000
 MAX_CELLS = 200_000_000
@@ -50,7 +50,7 @@ class _Tidier:
     layout: Layout
     separator: Separator | None
     report: Report
-    empty: list[Row] = field(default_factory=list)
+    empty: list[Row]
     ragged: Row | None = None
     short: int | None = None
 
@@ -91,13 +91,13 @@ def collect(
 ) -> dict[int, Column]:
     """The columns at `positions`, from the first data row to the last."""
     max_rows = min(MAX_VALUES // len(positions), MAX_CELLS // len(layout.names))
-    tidier = _Tidier(layout, separator, report)
+    tidier = _Tidier(layout, separator, report, [(number, []) for number in layout.leading])
     columns: list[list[str]] = [[] for _ in positions]
     numbers: list[int] = []
     last_rows: deque[Row] = deque(maxlen=_LONGEST_FOOTER)
     # Small blocks are freed before the garbage collector has to look at them.
     while block := list(islice(rows, 200)):
-        if block[-1][0] > max_rows:
+        if len(numbers) + len(tidier.empty) + len(block) > max_rows:
             detail = f"At this width, and with these columns, the limit is {max_rows:,} rows."
             raise Problem(413, "too_many_values", detail)
         block = tidier.tidy(block)
@@ -152,7 +152,7 @@ def _gaps(empty: list[Row], filled: list[int], rule: EmptyRows | None, report: R
         )
     elif rule is None and empty and empty[0][0] < filled[-1]:
         report.notes.append(
-            f"Blank lines, first row {empty[0][0]}, were left out. "
+            f"Empty rows, first row {empty[0][0]}, were left out. "
             "If they are missing steps, set empty_rows=missing."
         )
     return gaps
@@ -205,7 +205,7 @@ def _is_footer(cells: list[str], layout: Layout, index: IndexChoice | None) -> b
         kind == "number" == kind_of(cell) for kind, cell in zip(layout.kinds, cells, strict=False)
     )
     if index and index.kind != "labels":
-        when = cell_at(cells, index.positions[0])
+        when = cell_at(cells, next(iter(index.parts)))
         if kind_of(when) == "text":
             return not (when[0].isdigit() and has_numbers)
         return kind_of(when) == "missing" or bool(_FOOTER_WORD.match(first) and not has_numbers)

@@ -1,8 +1,7 @@
-"""Choose the columns to take, and the columns that say when each row is."""
+"""Choose the columns to take."""
 
 from collections import Counter
-from itertools import pairwise
-from typing import Literal, NamedTuple, cast, get_args
+from typing import NamedTuple, cast, get_args
 
 from service.problems import Problem
 from service.series import kinds
@@ -19,100 +18,16 @@ class Wanted(NamedTuple):
     transform: Transform
 
 
-class IndexChoice(NamedTuple):
-    """`positions` is one column, a date and a time, or a year and its parts."""
+def numeric_columns(layout: Layout, used: list[int], complete: bool) -> list[int]:
+    """Where the sample is not the `complete` file, a named column may have numbers further down.
 
-    kind: Literal["dates", "calendar", "quarters", "numbers", "labels"]
-    positions: list[int]
-
-
-def choose_index(layout: Layout, wanted: str | None) -> IndexChoice | None:
-    if wanted is None:
-        return _find_index(layout)
-    if wanted.casefold() == "none":
-        return None
-    position = _position(layout, wanted)
-    if position is None:
-        raise _unknown_column(wanted, layout.names, "index_column")
-    return _index_at(layout, position)
-
-
-def _index_at(layout: Layout, position: int) -> IndexChoice:
-    kind, key = layout.kinds[position], name_key(layout.names[position])
-    clocks = [other for other in range(len(layout.names)) if _is_clock(layout, other)]
-    if kind == "number" and not (clocks and key in kinds.DATE_NAMES):
-        return IndexChoice("numbers", [position])
-    if kind in ("text", "missing") and key not in kinds.DATE_NAMES:
-        return IndexChoice("labels", [position])
-    has_clock = any(":" in cell for cell in layout.sample(position)[:25])
-    return IndexChoice("dates", [position] if has_clock else [position, *clocks[:1]])
-
-
-def _is_clock(layout: Layout, position: int) -> bool:
-    """Whether the column holds times of day, as 09:30 or as 093000."""
-    if layout.kinds[position] == "number" and name_key(layout.names[position]) == "time":
-        cells = layout.sample(position)
-        return all(len(cell) == 6 and cell.isdigit() for cell in cells)
-    return layout.kinds[position] == "time"
-
-
-def _find_index(layout: Layout) -> IndexChoice | None:
-    keys = [name_key(name) for name in layout.names]
-    filled = [position for position, kind in enumerate(layout.kinds) if kind != "missing"]
-    if not filled or len(keys) < 2:
-        return None
-    dates = [position for position in filled if layout.kinds[position] == "date"]
-    named = [position for position in filled if keys[position] in kinds.DATE_NAMES]
-    if found := [position for position in dates if position in named] or dates or named:
-        return _index_at(layout, found[0])
-
-    numbers = [position for position in filled if layout.kinds[position] == "number"]
-    for year in (position for position in numbers if keys[position] in kinds.YEAR_NAMES):
-        if "month" in keys:
-            days = [keys.index("day")] if "day" in keys else []
-            return IndexChoice("calendar", [year, keys.index("month"), *days])
-        if "quarter" in keys:
-            return IndexChoice("quarters", [year, keys.index("quarter")])
-        return IndexChoice("numbers", [year])
-    for position in filled:
-        if layout.kinds[position] == "time" or (
-            position in numbers and len(numbers) > 1 and _counts_steps(layout, position)
-        ):
-            return _index_at(layout, position)
-    labels = layout.sample(filled[0])
-    if layout.kinds[filled[0]] == "text" and len(set(labels)) == len(labels):
-        return IndexChoice("labels", [filled[0]])
-    return None
-
-
-def _counts_steps(layout: Layout, position: int) -> bool:
-    """Whether a numeric column is time. Its name alone is not enough: T may be a temperature."""
-    key, unnamed = name_key(layout.names[position]), not layout.headings[position]
-    if key not in kinds.TIME_NAMES | kinds.STEP_NAMES and not (unnamed and position == 0):
-        return False
-    cells = layout.sample(position)
-    if counts_up(cells) or (counts_up(cells[::-1]) and layout.names[position] != "T"):
-        return True
-    try:
-        values = [float(cell.replace(",", ".")) for cell in cells]
-    except ValueError:
-        return False
-    rising, falling = (all(a <= b for a, b in pairwise(run)) for run in (values, values[::-1]))
-    if unnamed:
-        calendar = all(len(cell) == 8 and cell.startswith(("19", "20")) for cell in cells)
-        return calendar and all(map(str.isdigit, cells)) and (rising or falling)
-    if key in ("data", "index") or layout.names[position] == "T":
-        return False
-    return rising or (falling and key in kinds.TIME_NAMES)
-
-
-def numeric_columns(layout: Layout, index: IndexChoice | None, complete: bool) -> list[int]:
-    """Where the sample is not the `complete` file, a named column may have numbers further down."""
+    The columns at `used` serve as the index or pick the series.
+    """
     return [
         position
         for position, kind in enumerate(layout.kinds)
         if (kind == "number" or (kind == "missing" and layout.headings[position] and not complete))
-        and not (index and position in index.positions)
+        and position not in used
     ]
 
 
@@ -142,6 +57,9 @@ def _default_column(layout: Layout, numeric: list[int]) -> int:
             break
     else:
         candidates = [position for position in numeric if layout.kinds[position] == "number"]
+        if len(candidates) > 1 and not layout.headings[0] and any(layout.headings):
+            numbered = counts_up(layout.sample(0))  # as pandas and R number their rows
+            candidates = [position for position in candidates if position or not numbered]
         # An empty close is reported as such; the open never stands in for it.
         empty = [position for position, key in enumerate(keys) if key in kinds.CLOSE_NAMES]
         candidates = empty[:1] or candidates
@@ -169,11 +87,11 @@ def _parse_column(layout: Layout, numeric: list[int], text: str, default: Transf
     if rest and last in get_args(Transform):
         readings.append((rest, cast(Transform, last)))
     for source, transform in readings:
-        if (position := _position(layout, source)) is not None:
+        if (position := position_of(layout, source)) is not None:
             return Wanted(layout.names[position], position, transform)
     for source, transform in readings:
         name, _, column = source.partition(":")
-        if column and (position := _position(layout, column)) is not None:
+        if column and (position := position_of(layout, column)) is not None:
             if not name.strip().isidentifier():
                 raise Problem(
                     422,
@@ -186,7 +104,7 @@ def _parse_column(layout: Layout, numeric: list[int], text: str, default: Transf
     raise _unknown_column(readings[-1][0].split(":", 1)[-1], columns, "column")
 
 
-def _position(layout: Layout, wanted: str) -> int | None:
+def position_of(layout: Layout, wanted: str) -> int | None:
     """By exact name, else by name in any case and spacing, else by position from 1."""
     if wanted in layout.names:
         return layout.names.index(wanted)
@@ -198,6 +116,12 @@ def _position(layout: Layout, wanted: str) -> int | None:
         if spellings.count(plain) == 1:
             return spellings.index(plain)
     return None
+
+
+def find_column(layout: Layout, wanted: str, parameter: str) -> int:
+    if (position := position_of(layout, wanted)) is None:
+        raise _unknown_column(wanted, layout.names, parameter)
+    return position
 
 
 def _unknown_column(wanted: str, columns: list[str], parameter: str) -> Problem:

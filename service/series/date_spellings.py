@@ -1,8 +1,10 @@
 """The ways in which dates and times are written, as patterns over a cell's shape."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
+from service.series.schema import Frequency
 from service.series.shapes import LONGEST_VALUE
 
 # English, German, French, Spanish, Italian, Portuguese, Dutch and the Scandinavian languages.
@@ -40,9 +42,12 @@ _CLOCK = (
 )
 _COMPACT_CLOCK = r"[T ]?(?P<hour>99)(?P<minute>99)(?P<second>99)?(?P<utc>z)?"
 _COMPACT_DATE = r"(?P<year>9999)(?P<month>99)(?P<day>99)"
+_WEEK = r"(?:w|wk|week|kw|cw|ew|v|vecka|u|uke|uge|semaine|semana|woche|s(?=99))\.? ?(?P<week>99?)"
 _DATES = {
     "year-month-day": r"(?P<year>9999)[-/.年] ?(?P<month>99?)[-/.月] ?(?P<day>99?)[日.]?",
     "yyyymmdd": _COMPACT_DATE,
+    "year-day": r"(?P<year>9999)-D(?P<day>9{1,3})",
+    "year-week-day": r"(?P<year>9999)-?W(?P<week>99)-?(?P<weekday>9)",
     "numeric": r"(?P<a>99?)(?P<mark>[-/.]) ?(?P<b>99?)(?P=mark) ?(?P<c>9999|99)",
     "day month year": rf"{_DAY}[-./ ]*(?:de )?{_NAME}[-,/ ]*(?:de )?{_YEAR}",
     "month day year": rf"{_NAME}[-/ ]*{_DAY}[-,/ ]+{_YEAR}",
@@ -51,12 +56,15 @@ _DATES = {
 _OTHERS = [
     ("yyyymmdd", _COMPACT_DATE + _COMPACT_CLOCK),
     ("year-month-day", _DATES["year-month-day"] + "(?=[T ])" + _COMPACT_CLOCK),
-    ("year-month", r"(?P<year>9999)(?:[-/年]| ?M)(?P<month>99?)月?"),
+    ("year-month", r"(?P<year>9999)(?:[-/年]|[- ]?M)(?P<month>99?)月?"),
     ("month-year", r"(?P<month>99?)[-/](?P<year>9999)"),
     ("month-year", rf"{_NAME}(?:[-,/ ]*(?=9999)|-| '){_YEAR}"),
     ("year-month", rf"(?P<year>9999)[-/ ]{_NAME}"),
-    ("quarter", r"(?P<year>9999)[-: ]?Q(?P<quarter>9)"),
+    ("quarter", r"(?P<year>9999)[-:_/ ]?[QKT](?P<quarter>9)"),
     ("quarter", r"Q(?P<quarter>9)[-/ ]?(?P<year>9999)"),
+    ("year-week", rf"(?P<year>9999)[-_/:, ]{{0,3}}{_WEEK}"),
+    ("year-week", rf"{_WEEK}[-_/., ]+(?P<year>9999)"),
+    ("year", r"(?P<year>9999)"),
     ("time of day", _CLOCK),
 ]
 _PATTERNS = [
@@ -66,6 +74,21 @@ _PATTERNS = [
         *_OTHERS,
     ]
 ]
+_FREQUENCIES: dict[str, Frequency] = {
+    "year": "year",
+    "quarter": "quarter",
+    "year-month": "month",
+    "month-year": "month",
+    "year-week": "week",
+}
+BARE_WEEK = re.compile(
+    r"((?:19|20)\d\d)(?:[-_/ ]|\.?(?=\d\d))(\d\d?)|(\d\d?)[-_/. ]((?:19|20)\d\d)"
+)
+"""A year and a number, such as 2024-05, which only its column's name shows to be a week."""
+
+
+def frequency_of_form(form: str) -> Frequency:
+    return _FREQUENCIES.get(form, "day")
 
 
 class DateSpelling(NamedTuple):
@@ -82,8 +105,11 @@ class DateSpelling(NamedTuple):
 
 def date_spelling_of(shape: str) -> DateSpelling | None:
     """None if the shape is neither a date nor a time of day."""
-    if len(shape) > LONGEST_VALUE or "99" not in shape:
-        return None
+    return _spelling_of(shape) if len(shape) <= LONGEST_VALUE and "99" in shape else None
+
+
+@lru_cache(maxsize=4096)
+def _spelling_of(shape: str) -> DateSpelling | None:
     for form, pattern in _PATTERNS:
         if match := pattern.fullmatch(shape):
             name = match.groupdict().get("name")

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from service.series.date_spellings import DateSpelling, date_spelling_of
-from service.series.schema import DateOrder
+from service.series.date_spellings import DateSpelling, date_spelling_of, frequency_of_form
+from service.series.schema import DateOrder, Frequency
 from service.series.shapes import Group, group_by_shape
-from service.series.table import Column, Integers
+from service.series.table import Column, Integers, Meter
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -20,35 +20,48 @@ _PARTS: dict[DateOrder, tuple[str, str, str]] = {
     "ymd": ("a", "b", "c"),
 }
 _ORDER_NAMES = {"dmy": "day-month-year", "mdy": "month-day-year", "ymd": "year-month-day"}
-_MONTHLY = {"year-month", "month-year", "quarter"}
+# A week belongs to the year of its middle day, here counted from Thursday 1970-01-01. That is a
+# Thursday in ISO 8601, and a Wednesday in the MMWR weeks of American health statistics.
+_ISO_MIDWEEK, _MMWR_MIDWEEK = 0, -1
+_Unit = Literal["Y", "M", "D", "s", "ms", "us"]
 _Spelled = list[tuple[Group, DateSpelling]]
 
 
 class Dates(NamedTuple):
     moments: Integers
-    """Microseconds since 1970."""
+    """Microseconds since 1970. A week is held as its middle day."""
     format: str
     utc: bool = False
 
-    def labels(self) -> list[str]:
+    @property
+    def frequency(self) -> Frequency:
+        return frequency_of_form(self.format)
+
+    def labels(self, meter: Meter) -> list[str]:
         """ISO 8601, with no more precision than the moments have."""
         moments = self.moments.view("datetime64[us]")
-        if self.format in _MONTHLY:
-            return _iso(moments, "M")
-        if self.format == "time of day":
-            return [label[11:] for label in _iso(moments, self._clock_unit())]
-        if not (self.moments % DAY).any():
-            return _iso(moments, "D")
-        return _iso(moments, self._clock_unit(), self.utc)
+        if self.frequency == "week":
+            weeks = (moments - moments.astype("datetime64[Y]")).view(np.int64) // (7 * DAY) + 1
+            return [f"{y}-W{w:02}" for y, w in zip(_iso(moments, "Y"), weeks.tolist(), strict=True)]
+        unit, labels = self._unit(), []
+        for part in meter.split(moments):
+            labels += _iso(part, unit, self.utc and unit != "D")
+        return [label[11:] for label in labels] if self.format == "time of day" else labels
 
-    def _clock_unit(self) -> Literal["s", "ms", "us"]:
+    def _unit(self) -> _Unit:
+        if self.frequency != "day":
+            return "Y" if self.frequency == "year" else "M"
+        if self.format != "time of day" and not (self.moments % DAY).any():
+            return "D"
         return (
             "us" if (self.moments % 1000).any() else "ms" if (self.moments % SECOND).any() else "s"
         )
 
 
 def _iso(
-    moments: NDArray[np.datetime64], unit: Literal["M", "D", "s", "ms", "us"], utc: bool = False
+    moments: NDArray[np.datetime64],
+    unit: _Unit,
+    utc: bool = False,
 ) -> list[str]:
     # Through bytes, which is quicker than the wide strings of np.datetime_as_string.
     texts = np.strings.add(
@@ -66,9 +79,14 @@ def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dat
         spelled.append((group, spelling))
     _refuse_mixed(column, spelled)
 
+    if spelled[0][1].form == "year-week":
+        return Dates(_weeks(column, spelled, notes) * DAY, "year-week")
+    if (years := _seasons(spelled, len(column.cells))) is not None:
+        notes.append("A span of two years, such as 2019/20, is labelled by its first year.")
+        return Dates(first_day(12 * (years - 1970)) * DAY, "year")
     order, days = _choose_order(column, spelled, order)
     local, offsets = days * DAY, np.zeros_like(days)
-    for group, spelling in spelled:
+    for group, spelling in column.meter.watch(spelled):
         if spelling.part("hour"):
             local[group.positions] += _time_of_day(column, group, spelling)
             offset = 60 * _part(group, spelling, "zone_hour") + _part(
@@ -95,8 +113,9 @@ def not_a_date(column: Column, position: int, reading: str = "") -> Exception:
     return column.refuse(
         position,
         "invalid_date",
-        f"is not a date{reading}. Correct it, leave the row out with "
-        f"skip_rows={column.row_numbers[position]}, or ignore the dates with index_column=none.",
+        f"is not a date{reading}. Correct it, or leave the row out with "
+        f"skip_rows={column.row_numbers[position]}. If the column's spelling is not understood but "
+        "the rows are in order, say which way with order=oldest_first or order=newest_first.",
         override="skip_rows",
     )
 
@@ -107,13 +126,54 @@ def _has_zone(spelling: DateSpelling) -> bool:
 
 def _refuse_mixed(column: Column, spelled: _Spelled) -> None:
     """Months among days, or times with and without a zone, cannot be put in order."""
+    firsts: dict[Frequency, int] = {}
+    for group, spelling in spelled:
+        firsts.setdefault(frequency_of_form(spelling.form), group.first)
+    if len(firsts) > 1:
+        found = " and ".join(
+            f"{each}s (from row {column.row_numbers[at]})" for each, at in firsts.items()
+        )
+        ways = " or ".join(f"frequency={each}" for each in firsts)
+        complaint = f"changes the frequency: the column has {found}. Pick one with {ways}."
+        second = list(firsts.values())[1]
+        raise column.refuse(
+            second, "mixed_frequencies", complaint, override="frequency", choices=list(firsts)
+        )
 
     def kind(spelling: DateSpelling) -> tuple[bool, ...]:
-        return spelling.form in _MONTHLY, spelling.form == "time of day", _has_zone(spelling)
+        return spelling.form == "time of day", _has_zone(spelling)
 
     for group, spelling in spelled:
         if kind(spelling) != kind(spelled[0][1]):
             raise not_a_date(column, group.first, " of the same kind as those above it")
+
+
+def _seasons(spelled: _Spelled, count: int) -> Integers | None:
+    """The first years, if every cell is such as 2010/11, which alone would be a November."""
+    years = np.empty(count, np.int64)
+    for group, spelling in spelled:
+        if group.shape not in ("9999/99", "9999-99"):
+            return None
+        years[group.positions] = year = _part(group, spelling, "year")
+        if ((year + 1) % 100 != _part(group, spelling, "month")).any():
+            return None
+    return years if np.ptp(years) else None
+
+
+def _weeks(column: Column, spelled: _Spelled, notes: list[str]) -> Integers:
+    """The calendars differ in which years have a week 53. Take the one that leaves no gap there."""
+    (iso, in_iso), (mmwr, in_mmwr) = (
+        _days(spelled, "ymd", len(column.cells), midweek)
+        for midweek in (_ISO_MIDWEEK, _MMWR_MIDWEEK)
+    )
+    if in_mmwr.all() and (not in_iso.all() or np.ptp(mmwr) < np.ptp(iso)):
+        notes.append(
+            "The weeks were read as MMWR weeks, as the years with a week 53 are not ISO's."
+        )
+        return mmwr
+    if not in_iso.all():
+        raise not_a_date(column, int(in_iso.argmin()), ", as that year has no such week")
+    return iso
 
 
 def _choose_order(
@@ -160,26 +220,41 @@ def _part(group: Group, spelling: DateSpelling, name: str, default: int = 0) -> 
     return np.full(len(group.positions), default)
 
 
-def _days(spelled: _Spelled, order: DateOrder, count: int) -> tuple[Integers, NDArray[np.bool_]]:
+def _days(
+    spelled: _Spelled, order: DateOrder, count: int, midweek: int = _ISO_MIDWEEK
+) -> tuple[Integers, NDArray[np.bool_]]:
     """Days since 1970, and whether each date exists."""
-    year, month, day = np.empty((3, count), np.int64)
+    days, exists = np.empty(count, np.int64), np.empty(count, np.bool_)
     for group, spelling in spelled:
         names = _PARTS[order] if spelling.form == "numeric" else ("year", "month", "day")
-        years = _part(group, spelling, names[0], 1970)
+        year = _part(group, spelling, names[0], 1970)
         if len(spelling.part(names[0])) in (1, 2):
-            years += np.where(years < 50, 2000, 1900)
-        year[group.positions] = years
-        month[group.positions] = (
+            year += np.where(year < 50, 2000, 1900)
+        month = (
             3 * _part(group, spelling, "quarter") - 2
             if spelling.form == "quarter"
             else _part(group, spelling, names[1], spelling.named_month or 1)
         )
-        day[group.positions] = _part(group, spelling, names[2], 1)
+        # A day is counted within its month or, like a week, within its year.
+        length = 12 if spelling.part("week") or spelling.form == "year-day" else 1
+        months = 12 * (year - 1970) + month - 1
+        start, end = first_day(months), first_day(months + length)
+        day = start + _part(group, spelling, names[2], 1) - 1
+        valid = (year > 0) & (month >= 1) & (month <= 12)
+        if spelling.part("week"):
+            day += (midweek - start) % 7 + 7 * (_part(group, spelling, "week") - 1)
+        valid &= (day >= start) & (day < end)
+        if spelling.part("weekday"):
+            from_thursday = _part(group, spelling, "weekday") - 4
+            valid &= np.abs(from_thursday) <= 3
+            day += from_thursday
+        days[group.positions], exists[group.positions] = day, valid
+    return days, exists
 
-    months = (12 * (year - 1970) + month - 1).view("datetime64[M]")
-    start, end = (edge.astype("datetime64[D]").view(np.int64) for edge in (months, months + 1))
-    exists = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
-    return start + day - 1, exists
+
+def first_day(months: Integers) -> Integers:
+    """From months since 1970 to days since 1970."""
+    return months.view("datetime64[M]").astype("datetime64[D]").view(np.int64)
 
 
 def _time_of_day(column: Column, group: Group, spelling: DateSpelling) -> Integers:

@@ -1,13 +1,22 @@
 """Find the table in a sheet's first rows: its header, its first data row and its column kinds."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from service.problems import Problem
-from service.series.kinds import KNOWN_NAMES, VALUES, Kind, counts_up, kind_of, name_key
+from service.series.kinds import (
+    KNOWN_NAMES,
+    VALUES,
+    Kind,
+    counts_up,
+    frequency_of,
+    kind_of,
+    name_key,
+)
 from service.series.table import Report, Row, cell_at, is_blank
 
 _UNIT = re.compile(
@@ -28,26 +37,39 @@ class Layout:
     span: range
     """From the first column that the header or a typical row fills to the last."""
     header: Row | None
+    leading: list[int]
+    """The empty rows that part the header from the data."""
     data: list[Row]
     """The sample's rows from the first data row on."""
 
-    def sample(self, position: int) -> list[str]:
+    def sample(self, position: int, most: int | None = None) -> list[str]:
         """The column's cells in the sample, without headers, footers and gaps."""
         cells = (cell_at(cells, position) for _, cells in self.data)
-        return [cell for cell in cells if kind_of(cell) == self.kinds[position]]
+        return list(islice((cell for cell in cells if kind_of(cell) == self.kinds[position]), most))
+
+    def with_data(self, data: list[Row]) -> "Layout":
+        kinds = [_column_kind(data, position) for position in range(len(self.names))]
+        return replace(self, kinds=kinds, data=data)
 
 
 def is_comment(cells: list[str]) -> bool:
     first = cell_at(cells, 0)
+    if first.startswith("###") and not first.strip("#"):  # a spreadsheet's cell that was too narrow
+        return not any(kind_of(cell) in VALUES for cell in cells)
     return first.startswith("#") and kind_of(first) != "missing" and not first[1:].isdigit()
 
 
-def find_layout(sample: list[Row], header_row: int | None, report: Report) -> Layout:
-    """`header_row` is the user's override: a row number, or 0 for a file without a header."""
+def find_layout(
+    sample: list[Row], header_row: int | None, lines: Sequence[str], report: Report
+) -> Layout:
+    """`header_row` is the user's override: a row number, or 0 for a file without a header.
+
+    `lines` are the first lines of a file whose fields are separated by spaces.
+    """
     below = next((i for i, row in enumerate(sample) if row[0] > (header_row or 0)), len(sample))
     anchor, values = _typical_row(sample, below)
     start = _first_data_row(sample, anchor, values, below)
-    block = _last_block(sample[:start])
+    block = _header_block(sample[:start], values)
     if header_row is None:
         header = _best_header(block, values)
     else:
@@ -58,7 +80,12 @@ def find_layout(sample: list[Row], header_row: int | None, report: Report) -> La
         after = range(sample.index(header) + 1, start)
         start = next((i for i in after if _fits(sample[i][1], numbers)), start)
 
-    for number, cells in sample[:start]:
+    _note_table_above(sample[:start], report)
+    leading = [number for number, cells in sample[:start] if header and number > header[0]]
+    leading = (
+        leading if all(is_blank(row[1]) for row in sample[start - len(leading) : start]) else []
+    )
+    for number, cells in sample[: start - len(leading)]:
         if is_blank(cells):
             report.skip(number, "empty", cells)
         elif not header or number != header[0]:
@@ -66,11 +93,17 @@ def find_layout(sample: list[Row], header_row: int | None, report: Report) -> La
 
     data = sample[start:]
     headings = _headings(header[1] if header else [], sample[anchor][1], data)
+    if header and lines and not _line_up(headings, header[0], sample[anchor], lines):
+        headings, block = _by_place(header[0], sample[anchor], lines), []
+        if not any(headings):
+            report.notes.append(
+                f"The names in row {header[0]} do not line up with the columns, and were not used."
+            )
     others = [cells for number, cells in block if header and header[0] != number < data[0][0]]
     kinds = [_column_kind(data, position) for position in range(len(headings))]
     filled = [at for at, name in enumerate(headings) if name or cell_at(sample[anchor][1], at)]
     span = range(min(filled, default=0), max(filled, default=0) + 1)
-    return Layout(_unique_names(headings, others), headings, kinds, span, header, data)
+    return Layout(_unique_names(headings, others), headings, kinds, span, header, leading, data)
 
 
 def _typical_row(sample: list[Row], start: int) -> tuple[int, dict[int, Kind]]:
@@ -104,11 +137,11 @@ def _first_data_row(sample: list[Row], anchor: int, values: dict[int, Kind], top
         cells = sample[index][1]
         if is_blank(cells):
             continue
-        if index < anchor and not _is_data(cells, dates or values):
+        if index < anchor and not (_is_data(cells, dates or values) or _is_yearly(cells, values)):
             break
         start = index
-    if len(sample[start][1]) == 1 and start - 2 >= top:
-        name, doubtful = (cell_at(cells, 0) for _, cells in sample[start - 2 : start])
+    if sum(map(bool, sample[start][1])) == len(values) == 1 and start - 2 >= top:
+        name, doubtful = (cell_at(cells, min(values)) for _, cells in sample[start - 2 : start])
         # Under a one-word name, "approx 3" is a value with a mistake in it, not a second header.
         if name.isidentifier() and _SPOILED_NUMBER.fullmatch(doubtful):
             return start - 1
@@ -125,6 +158,38 @@ def _is_data(cells: list[str], values: Mapping[int, Kind]) -> bool:
     # A row of marks such as NA is data. A title is also empty above the numbers.
     marked = any(cell_at(cells, position).strip("-") for position in values)
     return _fits(cells, values) or (only_gaps and marked)
+
+
+def _is_yearly(cells: list[str], values: Mapping[int, Kind]) -> bool:
+    """Whether a row has a year where the typical one has a date, as above quarters or months."""
+    years = (frequency_of(cell_at(cells, at)) for at, kind in values.items() if kind == "date")
+    return "year" in years and _fits(cells, values)
+
+
+def _note_table_above(rows: list[Row], report: Report) -> None:
+    filled = [number for number, cells in rows if sum(kind_of(c) in VALUES for c in cells) > 1]
+    ends = [last for first, last in zip(filled, filled[2:], strict=False) if last == first + 2]
+    if ends:
+        report.notes.append(
+            f"The values down to row {ends[-1]} belong to another table and were left out; to "
+            f"read those, add {ends[-1] + 1}- to skip_rows."
+        )
+
+
+def _header_block(rows: list[Row], values: dict[int, Kind]) -> list[Row]:
+    """The rows just above the data. It reaches past an empty row while they name no columns."""
+    block = _last_block(rows)
+    for _ in range(2):
+        best = _best_header(block, values)
+        names = [cell_at(best[1], at) for at in values if values[at] == "number"] if best else []
+        if len(set(names)) == len(names) and not all(map(_UNIT.fullmatch, names)):
+            break
+        above = _last_block([row for row in rows if row[0] < block[0][0]]) if block else []
+        full = (all(kind_of(cell_at(row[1], at)) == "text" for at in values if at) for row in above)
+        if len(values) < 2 or not any(full):
+            break
+        block = above + block
+    return block
 
 
 def _last_block(rows: list[Row]) -> list[Row]:
@@ -179,6 +244,31 @@ def _headings(header: list[str], typical: list[str], data: list[Row]) -> list[st
     return headings + [""] * (width - len(headings))
 
 
+def _words(lines: Sequence[str], row: int) -> list[re.Match[str]]:
+    line = lines[row - 1].expandtabs() if row <= len(lines) else ""
+    return list(re.finditer(r'"[^"]*"|[^\s#]\S*', line))
+
+
+def _line_up(headings: list[str], header_row: int, typical: Row, lines: Sequence[str]) -> bool:
+    """Whether the words of a header, split at spaces, name the columns one by one."""
+    if len(headings) != len(typical[1]):
+        return False
+    names, fields = _words(lines, header_row), _words(lines, typical[0])
+    return not (headings[0] and names and fields) or names[0].start() <= max(fields[0].end(), 3)
+
+
+def _by_place(header_row: int, typical: Row, lines: Sequence[str]) -> list[str]:
+    """The word above each column, if every word stands above a column of its own."""
+    headings, fields = [""] * len(typical[1]), _words(lines, typical[0])
+    starts, ends = [field.start() for field in fields], [field.end() for field in fields]
+    for name in _words(lines, header_row):
+        first, beyond = bisect_right(ends, name.start()), bisect_left(starts, name.end())
+        if len(fields) != len(headings) or beyond != first + 1 or headings[first]:
+            return [""] * len(headings)
+        headings[first] = name[0].strip('"')
+    return headings
+
+
 def _unique_names(headings: list[str], other_rows: list[list[str]]) -> list[str]:
     """Complete absent and repeated names from the other header rows, as in `Close AAPL`."""
     names = list(headings)
@@ -200,4 +290,11 @@ def _unique_names(headings: list[str], other_rows: list[list[str]]) -> list[str]
 def _column_kind(data: list[Row], position: int) -> Kind:
     kinds = (kind_of(cells[position]) for _, cells in data if position < len(cells))
     counts = Counter(islice((kind for kind in kinds if kind != "missing"), _PROFILED_CELLS))
-    return max(counts, key=lambda kind: (counts[kind], kind != "text"), default="missing")
+    kind: Kind = max(counts, key=lambda kind: (counts[kind], kind != "text"), default="missing")
+    if kind == "text" and 3 * counts["date"] >= counts["text"]:
+        return "date"  # in a short table, titles and notes may outnumber the rows
+    if kind == "number":  # Years may stand above quarters or months.
+        cells = (cell for _, cells in data if (cell := cell_at(cells, position)))
+        other = next((cell for cell in cells if frequency_of(cell) != "year"), "")
+        return "date" if kind_of(other) == "date" else kind
+    return kind

@@ -107,7 +107,7 @@ def read_numbers(column: Column, style: NumberStyle) -> Numbers:
                 group.first,
                 "not_a_number",
                 "is not a number. Correct it, name it as a mark for a missing value with "
-                f"missing=, or leave the row out with skip_rows={column.row_numbers[group.first]}.",
+                f"missing=, or, if the row is no step, set skip_rows={column.row_numbers[group.first]}.",
                 override="missing",
             )
         spelled.append((group, _without_zero_thousands(group, spelling)))

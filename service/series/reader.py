@@ -7,14 +7,16 @@ import numpy as np
 
 from service.problems import Problem
 from service.series.body import MAX_VALUES, collect, without_rows
-from service.series.choice import Wanted, choose_columns, choose_index, numeric_columns
-from service.series.index import Timeline, build_timeline
+from service.series.choice import Wanted, choose_columns, numeric_columns
+from service.series.index import Repeats, Timeline, build_timeline, file_order
 from service.series.kinds import kind_of
 from service.series.layout import Layout, find_layout
 from service.series.numbers import Numbers, NumberStyle, read_numbers, shown_decimal
 from service.series.schema import ReadAs, SeriesQuery, SeriesResponse, TakenColumn
+from service.series.several import explain, first_table, parse_where, rows_where
 from service.series.table import Column, Floats, Meter, Report, Row, quoted, too_wide
 from service.series.text import read_text
+from service.series.time_columns import choose_index
 from service.series.transforms import Source, apply_transforms
 from service.series.workbook import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE, read_workbook
 from smc_engine import Control, Cost
@@ -34,15 +36,26 @@ def read_series(
     else:
         sheet = read_text(data, query, meter)
     rows = without_rows(sheet.rows(), query.skip_rows, report) if query.skip_rows else sheet.rows()
-    sample, complete = _take_sample(rows)
+    sample, _ = _take_sample(rows)
     missing = frozenset(mark.strip().casefold() for mark in query.missing)
-    layout = find_layout(_with_usual_marks(sample, missing), query.header_row, report)
+    layout = find_layout(_with_usual_marks(sample, missing), query.header_row, sheet.lines, report)
+    rows = first_table(chain(layout.data, rows), layout, query, report)
+    if where := parse_where(layout, query.where):
+        rows = rows_where(rows, layout, where, report)
+    sample, complete = _take_sample(rows)
+    layout = layout.with_data(_with_usual_marks(sample, missing))
 
     index = choose_index(layout, query.index_column)
-    numeric = numeric_columns(layout, index, complete)
+    numeric = numeric_columns(layout, [*(index.parts if index else ()), *where], complete)
     wanted = choose_columns(layout, numeric, query)
-    index_positions = index.positions if index else []
-    positions = list(dict.fromkeys([*index_positions, *(each.position for each in wanted)]))
+    wanted_positions = [each.position for each in wanted]
+    if index and index.unclear and index.parts.keys() <= set(wanted_positions):
+        index = None  # a measurement after all, such as a lap's time
+    if query.frequency and (not index or index.kind == "labels"):
+        detail = "The table has no dates for frequency= to choose among."
+        raise Problem(422, "no_data", detail, override="frequency")
+    index_positions = list(index.parts) if index else []
+    positions = list(dict.fromkeys(index_positions + wanted_positions))
     meter.add(_cost_of_cells(sheet.height, len(positions), len(layout.names)))
     columns = collect(
         chain(layout.data, rows),
@@ -60,10 +73,17 @@ def read_series(
     )
     style = NumberStyle(query.decimal, shown_decimal(numeric_cells), sheet.separator, missing)
     numbers = [_read_column(columns[each.position], style, report) for each in wanted]
-    timeline = Timeline(np.arange(len(numbers[0].values)), None, "as_in_file")
+    timeline = file_order(len(numbers[0].values), query)
     if index:
         index_columns = [columns[position] for position in index_positions]
-        timeline = build_timeline(index, index_columns, query, style, report)
+        # Under a transform, a step with no price would be left out again.
+        fill = query.empty_rows != "skip" and all(each.transform == "none" for each in wanted)
+        try:
+            timeline = build_timeline(index, index_columns, query, style, report, fill)
+        except Repeats as repeats:
+            raise explain(repeats, sheet.rows(), layout, wanted_positions) from None
+        skipped = max(len(timeline.positions) - len(numbers[0].values), 0)
+        meter.add(_cost_of_cells(skipped, len(positions), 0))
     sources = [
         Source(columns[each.position], read.values, each.transform)
         for each, read in zip(wanted, numbers, strict=True)
@@ -83,7 +103,9 @@ def read_series(
         transform=taken[0].transform if single else [each.transform for each in taken],
         taken=taken,
         columns=[layout.names[position] for position in numeric],
-        index_column=" + ".join(layout.names[position] for position in index_positions) or None,
+        index_column=" + ".join(layout.names[at] for at in index_positions)
+        if timeline.labels
+        else None,
         date_format=timeline.date_format,
         order=timeline.order,
         rows=len(kept),
@@ -102,7 +124,7 @@ def read_series(
 
 def _cost_of_cells(height: int, taken: int, width: int) -> Cost:
     """A taken cell becomes text, a number and JSON. A few hundred rows are held whole."""
-    cells = min(height * taken, MAX_VALUES)
+    cells = min(height * max(taken - 1, 1), MAX_VALUES)
     return Cost(5e-7 * cells, 130 * cells + 80 * width * min(height, 2 * SAMPLE_ROWS))
 
 

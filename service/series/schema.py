@@ -8,13 +8,23 @@ Transform = Literal["none", "log_returns", "percent_log_returns"]
 Separator = Literal["comma", "semicolon", "tab", "pipe", "space", "none"]
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+Frequency = Literal["day", "week", "month", "quarter", "year"]
 EmptyRows = Literal["missing", "skip"]
 Order = Literal["oldest_first", "newest_first", "unsorted", "as_in_file"]
 SkipReason = Literal[
-    "title", "header", "empty", "comment", "footer", "requested", "repeated_date", "no_price"
+    "title",
+    "header",
+    "empty",
+    "comment",
+    "footer",
+    "requested",
+    "other_series",
+    "repeated_date",
+    "no_price",
 ]
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=300)]
+Condition = Annotated[str, StringConstraints(max_length=600, pattern=r"^.+:")]
 RowRanges = Annotated[
     str,
     StringConstraints(max_length=1000, pattern=r"^([0-9]{1,9}(-[0-9]{0,9})?(,|$))+$"),
@@ -34,6 +44,18 @@ class SeriesQuery(BaseModel):
     )
     transform: Transform = Field(
         default="none", description="Applies to each column that has no transform of its own."
+    )
+    where: list[Condition] = Field(
+        default=[],
+        max_length=20,
+        description="`COLUMN:VALUE`, to pick one series from a long table. Repeat it for several "
+        "columns, or for several values of one.",
+    )
+    frequency: Frequency | None = Field(
+        default=None, description="The rows to keep where years, quarters or months share a column."
+    )
+    order: Literal["oldest_first", "newest_first"] | None = Field(
+        default=None, description="Which way the rows run, where no readable time tells."
     )
     index_column: Name | None = Field(
         default=None, description="The column of dates or labels, or `none` to keep file order."
@@ -60,7 +82,8 @@ class SeriesQuery(BaseModel):
     )
     empty_rows: EmptyRows | None = Field(
         default=None,
-        description="Whether an empty row is a missing step, in a table with no index.",
+        description="Whether an empty row is a missing step, in a table with no index. `skip` also "
+        "leaves out the weeks or months that a dated table skips.",
     )
 
 

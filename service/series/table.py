@@ -19,6 +19,7 @@ Row = tuple[int, list[str]]
 """A row's number, from 1, and its cells."""
 
 LISTED_PER_REASON = 100
+NO_ROW = -1  # as a position, it picks a NaN that was appended to the values
 
 
 class StoredNumber(str):
@@ -46,6 +47,9 @@ class Meter:
             self.pulse()
             yield item
 
+    def split(self, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        return self.watch(np.array_split(array, 1 + len(array) // 200_000))
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -57,6 +61,8 @@ class Sheet:
     encoding: str | None = None
     separator: Separator | None = None
     name: str | None = None
+    lines: Sequence[str] = ()
+    """The first lines as they were written, where spaces separate the fields."""
 
 
 class Column(NamedTuple):
@@ -120,6 +126,6 @@ def quoted(text: str) -> str:
     return f"'{text}'" if len(text) <= 60 else f"'{text[:60]}…'"
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 50} more" if len(names) > 50 else ""
-    return ", ".join(map(quoted, names[:50])) + more
+def listed(names: Sequence[str], most: int = 50) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more

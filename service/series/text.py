@@ -24,10 +24,12 @@ _DELIMITERS: dict[Separator, str] = {
     "space": " ",
     "none": "\0",
 }
+_MARKS: tuple[Separator, ...] = ("tab", "semicolon", "pipe", "comma")
 _LONGEST_LINE = 1_000_000
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 200_000
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t;|, ])', re.IGNORECASE)
+_COMMENT_MARK = re.compile(r"^# +")
 _MARKUP = re.compile(
     r"\s*<(!doctype|html|head|body|table|div|meta|script|\?xml|!--)", re.IGNORECASE
 )
@@ -57,7 +59,8 @@ def read_text(data: bytes, query: SeriesQuery, meter: Meter) -> Sheet:
     def rows() -> Iterator[Row]:
         return _rows(chain.from_iterable(meter.watch(_batches(encoded))), separator)
 
-    return Sheet(rows, height, decoded.original_encoding, separator)
+    lines = io.StringIO(start, newline="").readlines() if separator == "space" else ()
+    return Sheet(rows, height, decoded.original_encoding, separator, lines=lines)
 
 
 def _batches(encoded: bytes) -> Iterator[list[str]]:
@@ -86,7 +89,7 @@ def _refuse_other_formats(start: str) -> None:
 
 def _rows(lines: Iterable[str], separator: Separator) -> Iterator[Row]:
     if separator == "space":
-        lines = (line.strip().replace("\t", " ").replace("# ", "#", 1) for line in lines)
+        lines = (_COMMENT_MARK.sub("#", line.strip().replace("\t", " ")) for line in lines)
     elif separator == "none":
         lines = ("" if line.isspace() else line for line in lines)
     # Unless the reader is strict, one stray quote swallows the rows after it.
@@ -127,14 +130,26 @@ def _find_separator(start: str, query: SeriesQuery) -> Separator:
 
     scores = {separator: explained(separator) for separator in _DELIMITERS}
     # Spaces also stand inside titles, notes and timestamps, so they must win by a wide margin.
-    if any(scores[separator] for separator in ("tab", "semicolon", "pipe", "comma")):
+    if any(scores[separator] for separator in _MARKS):
         scores["space"] //= 2
+    if any(scores[separator] and _has_header(splits[separator]) for separator in _MARKS):
+        scores["space"] = 0
     best = max(scores, key=scores.__getitem__)
     if best == "none" and scores["comma"]:
         best = "comma"
     if best in ("comma", "space") and 0 < 0.9 * scores[best] <= scores["none"]:
         return _one_column_or_several(splits["none"], best, query)
     return best
+
+
+def _has_header(rows: list[list[str]]) -> bool:
+    """Whether names stand right above rows that nearly all have as many fields."""
+    rows = [cells for cells in rows if cells]
+    start = next(at for at, cells in enumerate(rows) if any(kind_of(c) in VALUES for c in cells))
+    width = len(rows[start - 1]) if start else 0
+    return width > 1 and sum(len(cells) == width for cells in rows[start:]) > 0.8 * len(
+        rows[start:]
+    )
 
 
 def _one_column_or_several(

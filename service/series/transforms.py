@@ -27,7 +27,8 @@ def apply_transforms(
     """
     prices = [source for source in sources if source.transform != "none"]
     if not prices:
-        return [source.values[positions] for source in sources], np.arange(len(positions))
+        series = [np.append(source.values, np.nan)[positions] for source in sources]
+        return series, np.arange(len(positions))
 
     priced = np.zeros(len(positions), bool)
     for column, values, _ in prices:

@@ -183,10 +183,8 @@ def _only_table(sheets: dict[str, list[bytes]], meter: Meter) -> str:
 def _rows(blocks: list[bytes], meter: Meter) -> Iterator[Row]:
     rows = (cells for block in meter.watch(blocks) for cells in marshal.loads(block))
     for number, cells in enumerate(rows, 1):
-        yield (
-            number,
-            [
-                StoredNumber(repr(cell).removesuffix(".0")) if type(cell) is float else cell
-                for cell in cells
-            ],
-        )
+        yield number, list(map(_as_text, cells))
+
+
+def _as_text(cell: float | str) -> str:
+    return cell if isinstance(cell, str) else StoredNumber(repr(cell).removesuffix(".0"))

@@ -9,7 +9,7 @@ const FILE = "file";
 function describe({ index, read_as: how }) {
   const span = index ? `, ${index[0]} to ${index.at(-1)}` : "";
   const order = how.order === "newest_first" ? " The file has the newest first." : "";
-  const skipped = how.skipped_rows.filter(({ reason }) => !["header", "title"].includes(reason));
+  const skipped = how.skipped_rows.filter(({ reason }) => !["header", "title", "other_series"].includes(reason));
   const listed = skipped
     .slice(0, 5)
     .map(({ row, reason }) => `${row} (${reason.replace("_", " ")})`);
@@ -31,13 +31,17 @@ export class DataPanel {
   #fileOption = new Option("", FILE);
   #file = null;
   #loaded = null;
+  #answers = []; // parameters that have no control, chosen with a refusal's buttons
 
   constructor(datasets, { onDataset, onFile }) {
     Object.assign(this, { datasets, onFile });
     this.#select.append(...datasets.map(({ name }) => new Option(name)));
     this.#select.onchange = () => (this.dataset ? onDataset(this.dataset.name) : this.#reread());
     byId("file-options").onchange = ({ target }) => {
-      if (target.name === "sheet") this.#column.replaceChildren();
+      if (target.name === "sheet") {
+        this.#column.replaceChildren();
+        this.#answers = [];
+      }
       if (target === this.#column) this.#transform.value = "";
       this.#reread();
     };
@@ -73,6 +77,7 @@ export class DataPanel {
     this.#select.append(this.#fileOption);
     this.#select.value = FILE;
     this.#overrides.reset();
+    this.#answers = [];
     this.#column.replaceChildren();
     this.#transform.value = "";
     this.#reread();
@@ -106,6 +111,7 @@ export class DataPanel {
     const readAs = (transform) => {
       const given = [
         ...new FormData(this.#overrides),
+        ...this.#answers,
         ["column", this.#column.value],
         ["transform", transform],
       ];
@@ -131,10 +137,20 @@ export class DataPanel {
   }
 
   /** Buttons that settle what the service could not tell about the file. */
-  remedies({ override, columns, sheets }) {
+  remedies({ override, columns, sheets, choices }) {
     if (columns) this.#offerColumns(columns, "");
     const named = { column: this.#column, transform: this.#transform };
     const control = override && (named[override] ?? this.#overrides.elements[override]);
+    if (choices) {
+      const label = control ? `${control.labels[0].textContent.trim()} ` : "";
+      return choices.slice(0, 40).map((value) =>
+        button(label + value.replace(/_first$/, " first"), () => {
+          if (control) control.value = value;
+          else this.#answers.push([override, value]);
+          this.#reread();
+        }),
+      );
+    }
     if (!control) return [];
     const options = sheets?.map((name) => new Option(name, name)) ?? control.options;
     if (!options) {
