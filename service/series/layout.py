@@ -17,7 +17,7 @@ from service.series.kinds import (
     kind_of,
     name_key,
 )
-from service.series.table import Report, Row, cell_at, is_blank
+from service.series.table import Meter, Report, Row, cell_at, is_blank
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[A-Z]{3}|[%$€£]|°.|[kcmµ]?[mgsl](/[sh]|[23²³])?|units?|[ymd]{2,4}([-/.][ymd]+)+"
@@ -41,14 +41,18 @@ class Layout:
     """The empty rows that part the header from the data."""
     data: list[Row]
     """The sample's rows from the first data row on."""
+    meter: Meter
 
     def sample(self, position: int, most: int | None = None) -> list[str]:
         """The column's cells in the sample, without headers, footers and gaps."""
+        self.meter.pulse()
         cells = (cell_at(cells, position) for _, cells in self.data)
         return list(islice((cell for cell in cells if kind_of(cell) == self.kinds[position]), most))
 
     def with_data(self, data: list[Row]) -> "Layout":
-        kinds = [_column_kind(data, position) for position in range(len(self.names))]
+        kinds = [
+            _column_kind(data, position) for position in self.meter.watch(range(len(self.names)))
+        ]
         return replace(self, kinds=kinds, data=data)
 
 
@@ -60,7 +64,7 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def find_layout(
-    sample: list[Row], header_row: int | None, lines: Sequence[str], report: Report
+    sample: list[Row], header_row: int | None, lines: Sequence[str], report: Report, meter: Meter
 ) -> Layout:
     """`header_row` is the user's override: a row number, or 0 for a file without a header.
 
@@ -100,10 +104,12 @@ def find_layout(
                 f"The names in row {header[0]} do not line up with the columns, and were not used."
             )
     others = [cells for number, cells in block if header and header[0] != number < data[0][0]]
-    kinds = [_column_kind(data, position) for position in range(len(headings))]
+    kinds = [_column_kind(data, position) for position in meter.watch(range(len(headings)))]
     filled = [at for at, name in enumerate(headings) if name or cell_at(sample[anchor][1], at)]
     span = range(min(filled, default=0), max(filled, default=0) + 1)
-    return Layout(_unique_names(headings, others), headings, kinds, span, header, leading, data)
+    return Layout(
+        _unique_names(headings, others), headings, kinds, span, header, leading, data, meter
+    )
 
 
 def _typical_row(sample: list[Row], start: int) -> tuple[int, dict[int, Kind]]:

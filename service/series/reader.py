@@ -38,7 +38,9 @@ def read_series(
     rows = without_rows(sheet.rows(), query.skip_rows, report) if query.skip_rows else sheet.rows()
     sample, _ = _take_sample(rows)
     missing = frozenset(mark.strip().casefold() for mark in query.missing)
-    layout = find_layout(_with_usual_marks(sample, missing), query.header_row, sheet.lines, report)
+    layout = find_layout(
+        _with_usual_marks(sample, missing), query.header_row, sheet.lines, report, meter
+    )
     rows = first_table(chain(layout.data, rows), layout, query, report)
     if where := parse_where(layout, query.where):
         rows = rows_where(rows, layout, where, report)
