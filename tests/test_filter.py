@@ -9,8 +9,9 @@ from scipy import stats
 from smc_engine import load_dataset, particle_filter, simulate
 from smc_engine.runtime.clouds import SCHEMES
 from smc_engine.statespace.checkpoint import decode
-from smc_engine.statespace.filtering import design_filter
+from smc_engine.statespace.design import design_filter
 from smc_engine.statespace.inputs import resolve_model, resolve_series
+from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.replicates import Replicator
 from tests.oracles import LINEAR, VOLATILITY, assert_within, finite_chain, kalman, volatility
 
@@ -273,7 +274,10 @@ def test_the_likelihood_is_unbiased_even_with_three_particles(scheme):
     data = resolve_series(resolve_model(LINEAR, None)[0], [1, -0.5, 2])
     keys = np.random.default_rng(1).integers(2**64, size=100_000, dtype=np.uint64)
     ratios = np.exp(
-        Replicator(design_filter(data, 3, None, scheme, 0.9))(np.empty(0), keys)[0] + 5.287464
+        Replicator(design_filter(data, choose_method("bootstrap", data), 3, scheme, 0.9))(
+            np.empty(0), keys
+        )[0]
+        + 5.287464
     )
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios))
 

@@ -13,9 +13,11 @@ from smc_engine import (
     particle_filter,
     simulate,
 )
-from smc_engine.compiler.lowering import Shape, step_program
+from smc_engine.compiler.step import build_step
 from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import MAX_NESTING
+from smc_engine.statespace.methods import Bootstrap, Shape
+from smc_engine.statespace.programs import step_program
 from tests.oracles import LINEAR
 from tests.programs import compute
 
@@ -195,6 +197,6 @@ def test_long_sums_and_long_chains_of_lines_are_not_deep():
 def test_the_optimizer_spares_the_volatility_model_a_logarithm():
     def cost(sd):
         model = parse_model(f"x[t] ~ normal(0, 1)\ny[t] ~ normal(0, {sd})")
-        return step_program(model, Shape(("y",))).nanoseconds
+        return step_program(Bootstrap(build_step(model, ("y",))), Shape()).nanoseconds
 
     assert cost("beta * exp(x[t] / 2)") < cost("beta * expm1(x[t] / 2)") - 1

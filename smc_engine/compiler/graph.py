@@ -30,6 +30,7 @@ class Check:
     requirement: str
     place: str = ""  # such as "Line 3 (x[t] ~ ...)"
     line: int | None = None
+    scored: bool = False  # whether it is about the law of an observation
 
 
 @dataclass(eq=False, slots=True)

@@ -46,20 +46,19 @@ class Law:
     def _formula(self, text: str, **names: Node) -> Node:
         return formula(self.graph, text, self.arguments | names, self.width)
 
-    def _require(
-        self, node: Node, subject: str, constraint: Constraint, guard: Node | None
-    ) -> None:
-        check = Check(subject, constraint.description, self.place, self.line)
-        _require(self.graph, node, constraint, check, guard)
-
     def check(self, *, scored: bool, guard: Node | None = None) -> None:
         """Require valid arguments while `guard` holds."""
+
+        def require(node: Node, subject: str, constraint: Constraint) -> None:
+            check = Check(subject, constraint.description, self.place, self.line, scored)
+            _require(self.graph, node, constraint, check, guard)
+
         name = self.distribution.name
         for parameter, constraint in self.distribution.parameters.items():
             wanted = NON_NEGATIVE if constraint.zero_when_drawn and not scored else constraint
-            self._require(self.arguments[parameter], f"{name}'s {parameter}", wanted, guard)
+            require(self.arguments[parameter], f"{name}'s {parameter}", wanted)
         for text, (subject, constraint) in self.distribution.relations.items():
-            self._require(self._formula(text), subject, constraint, guard)
+            require(self._formula(text), subject, constraint)
 
     def draw(self, *, lattice: bool = False) -> Node:
         """With `lattice`, through the quantile of quasi-random points, if there is a quantile."""
@@ -76,10 +75,14 @@ class Law:
         low, high = self.distribution.support
         return self._formula(low), self._formula(high)
 
+    def score(self, value: Node, guard: Node | None) -> Node:
+        """The log-density of an observation, checked while `guard` holds."""
+        self.check(scored=True, guard=guard)
+        score, subject = self.log_density(value), "the observation's log-density"
+        check = Check(subject, "below infinity", self.place, self.line, scored=True)
+        self.graph.require(score, -math.inf, sys.float_info.max, check, guard)
+        return score
+
     def weigh(self, value: Node, guard: Node | None) -> None:
         """Add the density at `value` to the particles' log-weights while `guard` holds."""
-        self.check(scored=True, guard=guard)
-        score = self.log_density(value)
-        check = Check("the observation's log-density", "below infinity", self.place, self.line)
-        self.graph.require(score, -math.inf, sys.float_info.max, check, guard)
-        self.graph.add_log_weight(score, guard)
+        self.graph.add_log_weight(self.score(value, guard), guard)

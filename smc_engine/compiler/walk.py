@@ -15,9 +15,19 @@ class Walk:
     """
 
     def __init__(
-        self, step: Step, graph: Graph, rows: Mapping[str, Node], *, scored: bool = True
+        self,
+        step: Step,
+        graph: Graph,
+        rows: Mapping[str, Node],
+        *,
+        scored: bool = True,
+        lattice: str = "",
     ) -> None:
-        """`rows` has the parameters and what is carried. Unless `scored`, nothing is observed."""
+        """`rows` has the parameters and what is carried. Unless `scored`, nothing is observed.
+
+        The site named `lattice` is drawn quasi-randomly.
+        """
+        self.lattice = lattice
         self.step, self.graph, self.rows, self.scored = step, graph, rows, scored
         leaves = {leaf: graph.series(leaf.value) for leaf in step.series}
         named = (*step.parameters.items(), *step.before.items())
@@ -44,9 +54,6 @@ class Walk:
         values = map(image or self.image, site.requirements)
         require_all(self.graph, site.line, values, self.guard(site))
 
-    def draw(self, site: Site, law: Law) -> Node:
-        return law.draw()
-
     def realize(self, site: Site) -> None:
         self.require(site)
         if not site.law:
@@ -55,7 +62,7 @@ class Walk:
         law, column = self.law(site), self.column(site)
         if column is None:
             law.check(scored=False, guard=self.guard(site))
-            value = self.draw(site, law)
+            value = law.draw(lattice=site.name == self.lattice)
         else:
             present = self.present(column)
             law.weigh(column, self.guard(site, present))

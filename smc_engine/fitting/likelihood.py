@@ -1,6 +1,5 @@
 """The likelihood at many parameter values: exact if nothing is hidden, and otherwise unbiased."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,9 @@ from smc_engine.results import Array
 from smc_engine.runtime.control import Cost
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import draw_key, draw_keys
-from smc_engine.statespace import quasi
-from smc_engine.statespace.filtering import design_filter
+from smc_engine.statespace.design import design_filter
 from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.methods import Bootstrap, Exact, Shape, Sqmc, method_for
 from smc_engine.statespace.replicates import (
     Failure,
     Replicator,
@@ -29,20 +28,15 @@ _LONGEST_RUN_SECONDS, _LONGEST_RUN_RATIO = 0.03, 12
 _MAX_LANES = 2**15
 
 
-def is_exact(data: Data) -> bool:
-    """Whether the observations depend on nothing that has to be drawn."""
-    model = data.model
-    read = {reference.name for line in model.dynamic.values() for reference in line.reads}
-    gaps = {name for name, row in zip(data.observed, data.present, strict=True) if not row.all()}
-    return not (quasi.latent_states(data) or model.random_starts or gaps & read)
-
-
 class Likelihood:
     """`parameters` are columns, with a row for each of the model's needed parameters."""
 
     def __init__(self, data: Data) -> None:
-        self.data, self.exact = data, is_exact(data)
-        self.method = "exact" if self.exact else "bootstrap" if quasi.obstacle(data) else "sqmc"
+        candidates = (method_for(kind, data) for kind in (Exact, Sqmc, Bootstrap))
+        self.data, self._method = data, next(one for one in candidates if not one.obstacle())
+        self.method, self.exact = self._method.name, not self._method.noisy
+        design = design_filter(data, self._method, 1)
+        self._design = replace(design, shape=Shape(), islands=1, lenient=True)
         self.particles = self.runs = 0
         if not self.exact:
             self.use(32 if self.method == "sqmc" else 64)
@@ -50,14 +44,13 @@ class Likelihood:
         self.longest_run = max(_LONGEST_RUN_SECONDS, _LONGEST_RUN_RATIO * self.cost(1).seconds)
 
     def use(self, particles: int) -> None:
-        design = design_filter(self.data, particles, self.method)
-        design = replace(design, islands=1, shape=replace(design.shape, reported=()))
+        design = replace(self._design, count=particles)
         self.particles, self._replicator = particles, Replicator(design)
 
     def cost(self, count: int) -> Cost:
         if not self.exact:
             return self._replicator.cost(count)
-        batch = lane_design(self.data, min(count, _MAX_LANES)).cost
+        batch = lane_design(self._design, min(count, _MAX_LANES)).cost
         return Cost(batch.seconds * max(1, count / _MAX_LANES), batch.bytes)
 
     def __call__(
@@ -78,13 +71,13 @@ class Likelihood:
         self.runs += count
 
         def tolerate(failure: Failure, first: int = 0) -> bool:
-            return failure.value in (0, math.inf, -math.inf) or bool(excused[first + failure.run])
+            return failure.out_of_range or bool(excused[first + failure.run])
 
         if not self.exact:
             return self._replicator(parameters.T, draw_keys(random, count), control, tolerate)[0]
         batches = [
             exact_log_likelihoods(
-                self.data,
+                self._design,
                 parameters[:, first : first + _MAX_LANES].T,
                 control.span(first / count, min(1, (first + _MAX_LANES) / count)),
                 lambda failure, first=first: tolerate(failure, first),  # type: ignore[misc]
@@ -95,7 +88,7 @@ class Likelihood:
 
     def explain(self, parameters: Array, random: np.random.Generator, meter: Meter) -> None:
         """Raise the error that the filter meets at one θ, if it meets one."""
-        design = design_filter(self.data, max(1, self.particles))
+        design = replace(self._design, count=max(1, self.particles), tracking=False)
         theta = dict(zip(self.data.model.needed_parameters, parameters.tolist(), strict=True))
         run = FilterRun(design, theta, draw_key(random))
         run.start()

@@ -18,7 +18,7 @@ from smc_engine.runtime.clouds import ISLANDS
 from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.meter import Meter
-from smc_engine.runtime.seeds import draw_key, generator
+from smc_engine.runtime.seeds import Purpose, draw_key, generator
 from smc_engine.sampling.mixtures import MAX_FULL_DIMENSION, effective_size
 from smc_engine.sampling.moves import moving_seconds
 from smc_engine.sampling.tempering import (
@@ -133,7 +133,7 @@ def by_tempering(
 
         bridge = Bridge(lambda size, random: draw(size, draw_key(random)), score)
         meter.expect(move_seconds * pilots, share=pilots / (pilots + particles))
-        pilot = Pilot(bridge, effort, generator(seed, 0), meter)
+        pilot = Pilot(bridge, effort, generator(seed, Purpose.TEMPERING_PILOT), meter)
         while pilot.alive and pilot.temperature < 1:
             pilot.advance()
         stages, run = pilot.stages, Tempered(np.full(ISLANDS, -np.inf), 0.0, 0.0, math.nan)
@@ -143,7 +143,9 @@ def by_tempering(
                 for s in stages
             ]
             meter.expect(float(np.dot(each[:-1], [s.moves for s in stages[:-1]])), share=1)
-            run = run_frozen(bridge, stages, particles, ISLANDS, generator(seed, 1), meter)
+            run = run_frozen(
+                bridge, stages, particles, ISLANDS, generator(seed, Purpose.TEMPERING_RUNS), meter
+            )
         log_z = log_mean(run.log_constants)
         z, diagnostics = from_logarithm(log_z, _problems(run, pilot, particles))
         control.on_progress(1.0)

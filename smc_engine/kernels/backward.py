@@ -130,7 +130,7 @@ def _combine_blocks(job: Backward, variable: int) -> None:
 def retreat(job: Backward, team: Team, until: int) -> None:
     """Report the entries from `job.index` down to `until`."""
     layout, report = job.layout, job.report
-    while job.index >= until:
+    while job.index >= until and not job.machine.stopped:
         if not job.machine.table_start <= job.index < job.machine.table_end:
             load_step(job.machine, max(0, job.index + 1 - TABLE_STEPS))
         load_step(job.machine, job.index)

@@ -8,7 +8,15 @@ from numba.extending import register_jitable
 
 from smc_engine.kernels import normal_tails, packs, samplers, streams, vector_math
 from smc_engine.kernels.jit import Kernel, inline
-from smc_engine.kernels.machine import Frame, Instruction, locate, read, source
+from smc_engine.kernels.machine import (
+    EXTREME_EXPONENT,
+    Frame,
+    Instruction,
+    locate,
+    mark_extreme,
+    read,
+    source,
+)
 from smc_engine.kernels.normal_quantile import depth_of, quantile_at
 from smc_engine.kernels.packs import WIDTH, Pack, any_of, load, select, splat, store
 
@@ -255,8 +263,9 @@ def exp(this: Instruction, frame: Frame) -> None:
     widest = splat(0.0)  # one test for the block is much cheaper than one for each pack
     for i in range(0, count, WIDTH):
         widest = packs.at_least(packs.absolute(read(a, i)), widest)
-    if any_of(widest > vector_math.EXP_RANGE):
+    if any_of(widest > EXTREME_EXPONENT):
         for i in range(0, count, WIDTH):
+            mark_extreme(frame, i, packs.absolute(read(a, i)) > EXTREME_EXPONENT)
             store(out, i, vector_math.exp(read(a, i)))
     else:
         for i in range(0, count, WIDTH):

@@ -7,11 +7,13 @@ consecutive rows. Dispatch costs once a block, so a program runs at compiled spe
 from enum import IntEnum
 
 from smc_engine.kernels.jit import Kernel, call, inline
-from smc_engine.kernels.packs import WIDTH, Pack, load, store
+from smc_engine.kernels.packs import WIDTH, Mask, Pack, load, select, store
 from smc_engine.kernels.streams import start_stream
 from smc_engine.kernels.structs import Floats, Integers, Key, Keys, Struct
 
 TABLE_STEPS = 64
+EXTREME_EXPONENT = 150.0  # the fourth power of its exponential is still a float
+HUGE = 1e15  # past it, an invalid argument is taken for an overflow and not for a mistake
 
 
 class Area(IntEnum):
@@ -64,6 +66,11 @@ class Frame(Struct):
     faulted: int
     failed_checks: Floats  # each lane's first failed check, or 0; valid when `faulted`
     failed_values: Floats
+    extreme: int
+    extreme_lanes: (
+        Floats  # 1 where an exponential came near the end of floats; valid when `extreme`
+    )
+    countdown: int  # blocks until the machine's next poll
 
 
 class Machine(Struct):
@@ -82,6 +89,11 @@ class Machine(Struct):
     shared_rows: Integers  # the table rows that the body reads,
     shared_count: int
     first_shared: int  # and the first of the uniforms that they go to
+    scored_checks: Integers  # by tag: whether the check is on the law of an observation
+    # A step can outlast any slice of work. The machine then calls back to Python from within it.
+    poll: int
+    poll_blocks: int
+    stopped: int  # set by that call: blocks are skipped, and the results are void
 
 
 class Fault(Struct):
@@ -148,9 +160,27 @@ def prepare(machine: Machine) -> None:
 
 @inline
 def run_block(machine: Machine, frame: Frame, key: Key) -> None:
-    frame.faulted = 0
+    frame.faulted = frame.extreme = 0
+    if machine.poll:
+        frame.countdown -= 1
+        if frame.countdown <= 0:
+            frame.countdown = machine.poll_blocks
+            call(machine.poll, (0,))
+        if machine.stopped:
+            return
     start_stream(frame.stream, key)
     execute(machine.body, frame, machine.uniforms)
+
+
+@inline
+def mark_extreme(frame: Frame, index: int, marks: Mask) -> None:
+    lanes = frame.extreme_lanes
+    if not frame.extreme:
+        frame.extreme = 1
+        for lane in range(0, frame.lanes, WIDTH):
+            store(lanes, lane, 0.0)
+    lane = index % frame.lanes
+    store(lanes, lane, select(marks, 1.0, load(lanes, lane)))
 
 
 @inline

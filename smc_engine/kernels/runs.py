@@ -1,6 +1,7 @@
 """The filter's time loop, for one run on many cores or for many runs on one core each."""
 
 import math
+from enum import IntEnum
 
 from smc_engine.kernels.cloud import Cloud, Layout, normalize
 from smc_engine.kernels.jit import Kernel, call, inline
@@ -16,7 +17,15 @@ from smc_engine.kernels.team import Team, fetch_and_add, for_each
 
 # Rounding must not make equal weights look unequal.
 _NEARLY = 1.0 - 1e-12
-_RESAMPLING_STREAM = -1
+
+
+class Stream(IntEnum):
+    """Tells apart the random numbers within one run."""
+
+    RESAMPLING = -1
+    START = 0
+    UPDATE = 1
+    PREDICTION = 2
 
 
 class Run(Struct):
@@ -33,7 +42,7 @@ class Run(Struct):
     index: int  # the next entry of the series
     steps_before: int  # the steps taken ahead of entry 0
     log_likelihood: float
-    failed: int  # by a fault in one of the sweeps, or else because no particle has weight
+    failed: int  # by a fault in a sweep, by being stopped, or because no particle has weight
     reporting_from: int  # entry 0 of the report
     # Kept when `tracking`, for each entry:
     tracking: int
@@ -57,8 +66,12 @@ def sweep_once(run: Run, sweep: Sweep, team: Team, step: int) -> None:
     for member in range(sweep.members):
         run.failed |= sweep.faults[member].tag != 0
     normalize(run.layout, sweep.target)
-    run.failed |= sweep.target.log_total == -math.inf
-    if sweep.report.variables and not run.failed and run.index >= run.reporting_from:
+    run.failed |= sweep.machine.stopped | (sweep.target.log_total == -math.inf)
+    if run.failed:
+        return
+    for member in range(sweep.members):
+        sweep.dropped[member].tag = 0
+    if sweep.report.variables and run.index >= run.reporting_from:
         write_report(run.layout, sweep.target, sweep.report, run.index - run.reporting_from, team)
 
 
@@ -88,7 +101,7 @@ def _step(run: Run, team: Team) -> None:
     update.resampled = run.current.ess < run.ess_threshold * layout.count * _NEARLY
     if update.resampled:
         selection.cloud = run.current
-        selection.key = derive(derive(run.key, _RESAMPLING_STREAM), step)
+        selection.key = derive(derive(run.key, Stream.RESAMPLING.value), step)
         call(run.choose_offspring, (selection, team))
         if run.tracking and single:
             follow_offspring(run.lineages, selection)
@@ -132,7 +145,7 @@ class Replicates(Struct):
     parameter_count: int
     log_likelihoods: Floats
     last_means: Floats  # a row for each replicate
-    faulted: Integers
+    faulted: Integers  # whether the run met an invalid argument that it could not go past
     start: int
     advance: int
 
@@ -167,12 +180,14 @@ def work_on_replicates(job: Replicates, worker: int, member: int) -> None:
         replicate, before = job.assigned[worker], run.index
         call(job.advance, (run, job.solo, min(job.steps, before + budget)))
         budget -= 1 + run.index - before
+        if run.update.machine.stopped:
+            return
         if run.failed or run.index == job.steps:
             job.assigned[worker] = -1
             job.log_likelihoods[replicate] = -math.inf if run.failed else run.log_likelihood
-            job.faulted[replicate] = _take_fault(run.start.faults[0]) | _take_fault(
-                run.update.faults[0]
-            )
+            faults = _take_fault(run.start.faults[0]) | _take_fault(run.update.faults[0])
+            dropped = _take_fault(run.start.dropped[0]) | _take_fault(run.update.dropped[0])
+            job.faulted[replicate] = faults | dropped
             for variable in range(report.variables):
                 mean = math.nan if run.failed else report.means[variable]
                 job.last_means[replicate * report.variables + variable] = mean

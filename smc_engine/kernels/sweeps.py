@@ -4,7 +4,15 @@ import math
 
 from smc_engine.kernels.cloud import Cloud, Layout, weigh_block
 from smc_engine.kernels.jit import Kernel, inline
-from smc_engine.kernels.machine import Area, Fault, Machine, note_fault, point, run_block
+from smc_engine.kernels.machine import (
+    HUGE,
+    Area,
+    Fault,
+    Machine,
+    note_fault,
+    point,
+    run_block,
+)
 from smc_engine.kernels.packs import (
     WIDTH,
     at_least,
@@ -36,7 +44,10 @@ class Sweep(Struct):
     selection: Selection
     report: Report
     faults: list[Fault]  # one for each member of the team
+    dropped: list[Fault]  # the same, for the particles that lost their weight to an overflow
     members: int
+    log_negligible: float  # a particle with less than this share of the weight changes no result
+    lenient: int  # whether an overflow in a draw, too, only costs the particle its weight
     carried_rows: int  # the program reads this many rows of the source,
     rows: int  # and writes this many of the target
     stream: int  # tells this sweep's random numbers from those of the run's other sweeps
@@ -61,6 +72,22 @@ def gather(source: Floats, positions: Indices, target: Floats, count: int) -> No
 
 
 @inline
+def _judge_fault(sweep: Sweep, member: int, lane: int, first: int, log_weight: float) -> None:
+    """A failed check is an error, unless a particle that cannot matter left the range of floats.
+
+    That is one with next to no weight, or one that an exponential put out of an observation's reach.
+    """
+    frame = sweep.machine.frames[member]
+    out_of_range = not 0.0 < abs(frame.failed_values[lane]) < HUGE
+    if out_of_range and log_weight < sweep.log_negligible:
+        return
+    scored = sweep.machine.scored_checks[int(frame.failed_checks[lane])]
+    overflowed = out_of_range and frame.extreme and frame.extreme_lanes[lane]
+    faults = sweep.dropped if overflowed and (scored or sweep.lenient) else sweep.faults
+    note_fault(faults[member], frame, lane, first)
+
+
+@inline
 def _move(
     sweep: Sweep, block: int, member: int, out: Floats, stride: int, log_weights: Floats
 ) -> None:
@@ -68,7 +95,7 @@ def _move(
     lanes, live, island = layout.lanes, layout.live[block], block // layout.island_blocks
     first, first_slot = block * lanes, (block - island * layout.island_blocks) * lanes
     scratch, mass = sweep.selection.scratch[member], source.masses[island]
-    resampled = sweep.resampled and mass > 0.0
+    resampled, log_weight = sweep.resampled and mass > 0.0, 0.0
     if resampled:
         find_ancestors(sweep.selection, island, first_slot, live, scratch)
         inputs = frame.inputs
@@ -97,8 +124,11 @@ def _move(
     run_block(sweep.machine, frame, derive(sweep.key, block))
     if frame.faulted:
         for lane in range(live):
-            if resampled or source.log_weights[first + lane] > -math.inf:
-                note_fault(sweep.faults[member], frame, lane, first)
+            if not resampled:
+                log_weight = source.log_weights[first + lane] - source.log_total
+            if frame.failed_checks[lane] and log_weight > -math.inf:
+                _judge_fault(sweep, member, lane, first, log_weight)
+                log_weights[lane] = -math.inf
 
 
 @inline

@@ -2,7 +2,7 @@
 
 import functools
 import graphlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from smc_engine.errors import ModelError, did_you_mean
@@ -56,42 +56,6 @@ class Model:
             if reference.name != name
         }
         return [name for name in self.random_variables if name not in read]
-
-    def functions_of(self, name: str) -> list[str]:
-        """`name`, and the variables that `=` lines compute from it within a step."""
-        found = {name: None}
-        for other, line in self.dynamic.items():
-            if not line.distribution and any(
-                r.index == NOW and r.name in found for r in line.reads
-            ):
-                found[other] = None
-        return list(found)
-
-    def deterministic_memory(self, states: Collection[str]) -> list[str]:
-        """The carried `=` variables that hold on to earlier values of `states`, or of a random start."""
-        computed = {name: line for name, line in self.dynamic.items() if not line.distribution}
-        uncertain = {*states, *(name for name in self.random_starts if name in computed)}
-        remembering: set[str] = set()
-        for _ in range(len(self.carried) + 1):
-            size = len(uncertain) + len(remembering)
-            for name, line in computed.items():
-                for read in line.reads:
-                    if read.name in uncertain:
-                        uncertain.add(name)
-                        if read.index == BEFORE or read.name in remembering:
-                            remembering.add(name)
-            if size == len(uncertain) + len(remembering):
-                break
-        return [name for name in self.carried if name in remembering]
-
-    @property
-    def random_starts(self) -> list[str]:
-        """The carried variables that are uncertain at time 0."""
-        found: set[str] = set()
-        for name, line in self.initial.items():
-            if line.distribution or any(r.index == 0 and r.name in found for r in line.reads):
-                found.add(name)
-        return [name for name in self.carried if name in found]
 
     def reader_of(self, name: str) -> Line:
         """The first line that mentions `name`."""

@@ -9,12 +9,10 @@ import loky
 import numpy as np
 
 from smc_engine.kernels.jit import KERNELS, Kernel
-from smc_engine.kernels.structs import Struct, aligned
+from smc_engine.kernels.structs import aligned
 from smc_engine.kernels.team import COUNTER_STRIDE, DISMISSED, FIRST_RANGE, Team, share_out
 from smc_engine.runtime import helpers
 
-# Kernels return to Python about this often, for progress, cancellation and to lend cores anew.
-SLICE_SECONDS = 0.1
 # Less work than this is done before a helper has woken up.
 _WORTH_SHARING_SECONDS = 3e-4
 MAX_THREADS = 256
@@ -73,19 +71,6 @@ def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[T
         counters[DISMISSED] = 1
         with _lock:
             _busy -= size
-
-
-def slices(count: int, seconds_each: float) -> Iterator[int]:
-    """Cuts `count` pieces of work into stretches of about `SLICE_SECONDS`."""
-    at_once = max(1, int(SLICE_SECONDS / seconds_each))
-    return (min(at_once, count - done) for done in range(0, count, at_once))
-
-
-def run_items(kernel: Kernel, job: Struct, count: int, members: int, seconds: float) -> None:
-    """Call `kernel(job, item, member)` for each item below `count`, on the cores that are idle."""
-    function = kernel.address
-    with team(min(members, count), seconds) as members_at_work:
-        share_out(members_at_work, function, job, count)
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,9 +13,11 @@ from smc_engine.kernels.machine import TABLE_STEPS, Area, Fault, Frame, Machine,
 from smc_engine.kernels.packs import WIDTH
 from smc_engine.kernels.streams import STREAM_WORDS
 from smc_engine.kernels.structs import aligned
+from smc_engine.kernels.team import Team, share_out
 from smc_engine.results import Array
 from smc_engine.runtime import cores
 from smc_engine.runtime.control import UNLIMITED, Control
+from smc_engine.runtime.slicing import work_through
 
 _NO_SERIES = np.zeros((1, TABLE_STEPS))
 _OWN_AREAS = (Area.REGISTER, Area.INPUT, Area.OUTPUT)
@@ -23,7 +25,7 @@ _OWN_AREAS = (Area.REGISTER, Area.INPUT, Area.OUTPUT)
 
 def scratch_bytes(program: Program, lanes: int, members: int) -> int:
     """What `bind` allocates."""
-    own = sum(program.rows[area] for area in _OWN_AREAS) + 3
+    own = sum(program.rows[area] for area in _OWN_AREAS) + 4
     return 8 * (
         lanes * (members * own + program.rows[Area.FIXED]) + TABLE_STEPS * program.rows[Area.TABLE]
     )
@@ -62,6 +64,7 @@ def bind(
                 stream=aligned(STREAM_WORDS, np.uint64),
                 failed_checks=space[0],
                 failed_values=space[1],
+                extreme_lanes=aligned(max(lanes, TABLE_STEPS)),
             )
         )
     machine = Machine(
@@ -75,6 +78,7 @@ def bind(
         shared_rows=program.shared_rows,
         shared_count=len(program.shared_rows),
         first_shared=first_shared,
+        scored_checks=np.array([0, *(check.value.scored for check in program.checks)], np.int64),
     )
     feed(machine, parameters, series)
     return machine
@@ -147,13 +151,16 @@ class Evaluator:
         )
         blocks = -(-count // program.lanes)
         block_seconds = 1e-9 * program.lanes * (program.nanoseconds + rows + len(outputs))
-        at_once = max(self._members, int(cores.SLICE_SECONDS / block_seconds))
-        for job.first_block in range(0, blocks, at_once):
-            now = min(at_once, blocks - job.first_block)
-            cores.run_items(evaluate_block, job, now, self._members, now * block_seconds)
+        function = evaluate_block.address
+
+        def work(team: Team, first: int, end: int) -> int:
+            job.first_block = first
+            share_out(team, function, job, end - first)
             if fault := first_fault(job.faults):
-                raise explain(
-                    program, fault, dict(zip(self._names, points[:, fault.lane], strict=False))
-                )
-            control.on_progress((job.first_block + now) / blocks)
+                point = dict(zip(self._names, points[:, fault.lane], strict=False))
+                raise explain(program, fault, point)
+            return end
+
+        members = min(self._members, blocks)
+        work_through(range(blocks), block_seconds, work, control, members=members, fewest=members)
         return outputs

@@ -1,6 +1,7 @@
 """Seeds, and the keys that kernels start their random streams from."""
 
 import secrets
+from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,19 @@ from numpy.typing import NDArray
 from smc_engine.errors import SmcError
 
 SEED_LIMIT = 2**53  # JavaScript keeps every integer below this
+
+
+class Purpose(IntEnum):
+    """Labels for the stages that draw from one seed. The main run has none."""
+
+    FORECAST = 1
+    SIMULATED_STEPS = 2
+    LAST_POSITIONS = 3  # of the smoother's paths
+    BACKWARD_STEPS = 4
+    RETURNED_PATHS = 5
+    SIMULATED_START = 6
+    TEMPERING_PILOT = 0
+    TEMPERING_RUNS = FORECAST  # no computation has both
 
 
 def choose_seed(seed: int | None) -> int:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from smc_engine.checks import MAX_PARTICLES, check_choice, check_count
 from smc_engine.errors import SmcError
 from smc_engine.kernels import selection
+from smc_engine.kernels.team import share_out
 from smc_engine.results import Array, Column, Diagnostics, diagnose
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
@@ -45,7 +46,9 @@ def list_ancestors(chosen: selection.Selection) -> NDArray[np.int64]:
     count = int(chosen.offspring[0])
     listing = selection.Listing(selection=chosen, ancestors=np.empty(count, np.int64))
     items = -(-count // chosen.layout.lanes)
-    cores.run_items(selection.list_ancestors, listing, items, len(chosen.scratch), 2e-9 * count)
+    function = selection.list_ancestors.address
+    with cores.team(min(len(chosen.scratch), items), 2e-9 * count) as team:
+        share_out(team, function, listing, items)
     return np.asarray(listing.ancestors)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem
+from smc_engine.statespace.state import FilterState, Window
 
 VERSION = 1
 _DIGEST_BYTES = 16
@@ -49,6 +50,15 @@ class Checkpoint:
     header: Header
     values: Array
     log_weights: Array
+
+    @property
+    def state(self) -> FilterState:
+        header = self.header
+        window = Window(
+            header.batch_ends, header.batch_shares, header.batch_gains, header.closed_squares
+        )
+        rows = dict(zip(header.carried, self.values, strict=True))
+        return FilterState(header.steps, rows, self.log_weights, header.log_likelihood, window)
 
 
 def damaged(cause: str) -> SmcError:

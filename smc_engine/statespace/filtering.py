@@ -4,26 +4,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from smc_engine.checks import MAX_PARTICLES, check_choice, check_count, check_levels
-from smc_engine.compiler.lowering import Shape
+from smc_engine.checks import MAX_PARTICLES, check_count, check_levels
 from smc_engine.errors import LimitError, SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Estimate, Roles, Summary, diagnose
-from smc_engine.runtime.clouds import ISLANDS, SCHEMES
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
-from smc_engine.runtime.seeds import choose_seed, key_for
-from smc_engine.statespace import inputs, quasi, resuming, verdict
+from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
+from smc_engine.statespace import inputs, resuming, verdict
 from smc_engine.statespace.checkpoint import Checkpoint, decode
-from smc_engine.statespace.design import Design
+from smc_engine.statespace.design import Design, design_filter
 from smc_engine.statespace.forecast import design_forecast, forecast
-from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
+from smc_engine.statespace.inputs import Index, ModelLike, Series, Theta
+from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.spares import borrowed_run
 
-METHODS = ("bootstrap", "sqmc")
-DEFAULT_PARTICLES = 10_000
 MAX_HORIZON = 10**7
 _PILOT_PARTICLES = 2000
 # A run that is still unreliable with this many particles has a cause that N will not cure.
@@ -48,37 +43,6 @@ class FilterResult:
     forecast_cumulative: dict[str, Summary] | None
     checkpoint: str | None
     diagnostics: Diagnostics
-
-
-def design_filter(
-    data: Data,
-    count: int | None = None,
-    method: str | None = None,
-    resampling: str | None = None,
-    ess_threshold: float | None = None,
-) -> Design:
-    """A filter that reports every latent variable. None stands for each default."""
-    count = check_count("N", DEFAULT_PARTICLES if count is None else count, 1, MAX_PARTICLES)
-    resampling = check_choice("resampling", resampling or "systematic", SCHEMES)
-    if ess_threshold is not None and not 0 <= ess_threshold <= 1:
-        raise SmcError(f"ess_threshold must be from 0 to 1, not {ess_threshold}.")
-    shape = Shape(data.observed, reported=data.roles.latent)
-    if check_choice("method", method or "bootstrap", METHODS) == "bootstrap":
-        return Design(
-            data, shape, count, resampling, 0.5 if ess_threshold is None else ess_threshold
-        )
-    if obstacle := quasi.obstacle(data):
-        raise SmcError(
-            f"method sqmc needs a model with one state, drawn through its quantile, but {obstacle}. "
-            "Use method bootstrap.",
-            code="sqmc_unsupported",
-        )
-    if resampling != "systematic" or ess_threshold not in (None, 1):
-        raise SmcError(
-            "method sqmc resamples systematically at every step. Leave out resampling and ess_threshold."
-        )
-    shape = replace(shape, lattice=quasi.latent_states(data)[0])
-    return Design(data, shape, count, resampling, 1.0, min(ISLANDS, count))
 
 
 @dataclass(frozen=True)
@@ -106,44 +70,41 @@ class _Job:
     def _filter(self, run: FilterRun, control: Control) -> FilterResult:
         design, data, earlier = self.design, self.design.data, self.earlier
         if earlier:
-            resuming.restore(run, earlier)
+            run.restore(resuming.stored_state(earlier, design))
         else:
-            run.start()
+            run.start(control)
         share = design.cost.seconds / self.cost.seconds if self.ahead else 1
         run.finish(control.span(0, share))
-        steps = run.log_likelihood_steps()
-        # A running sum, so that a series gives the same total whole and in parts.
-        total = float(
-            np.cumsum(np.append(earlier.header.log_likelihood if earlier else 0, steps))[-1]
-        )
+        trace = run.trace()
         groups = {"filtered": run.summaries()}
         if design.predict:
             groups["predicted"] = run.summaries(predicted=True)
         if self.ahead:
-            coming = forecast(self.ahead, run, key_for(self.seed, 1), control.span(share, 1))
+            key = key_for(self.seed, Purpose.FORECAST)
+            coming = forecast(self.ahead, run.state(), self.theta, key, control.span(share, 1))
             groups["forecast"], groups["forecast_cumulative"] = coming
-        found = verdict.unit_problems(run)
+        found = verdict.unit_problems(design, self.theta, trace)
         inherited = earlier.header.problems if earlier else []
         lasting = list(
-            {p.code: p for p in (*inherited, *found, *verdict.run_problems(run))}.values()
+            {p.code: p for p in (*inherited, *found, *verdict.run_problems(design, trace))}.values()
         )
-        passing = verdict.summary_problems(groups, run.state.ess.min(initial=run.cloud.ess))
+        passing = verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))
         return FilterResult(
             seed=self.seed,
             N=design.count,
             T=data.steps,
-            method="sqmc" if design.shape.lattice else "bootstrap",
+            method=design.method.name,
             theta=self.theta,
             roles=data.roles,
             index=data.index,
-            log_likelihood=Estimate(total, run.log_likelihood_se()),
-            log_likelihood_steps=steps,
-            ess=run.state.ess,
+            log_likelihood=trace.log_likelihood,
+            log_likelihood_steps=trace.log_likelihood_steps,
+            ess=trace.ess,
             filtered=groups["filtered"],
             predicted=groups.get("predicted"),
             forecast=groups.get("forecast"),
             forecast_cumulative=groups.get("forecast_cumulative") or None,
-            checkpoint=resuming.save(run, self.seed, total, lasting, earlier)
+            checkpoint=resuming.save(design, run.state(), self.theta, self.seed, lasting, earlier)
             if self.saving
             else None,
             diagnostics=diagnose([*lasting, *passing]),
@@ -166,8 +127,8 @@ def _reach(tolerance: float, job: _Job, control: Control) -> FilterResult:
                 f"The run with N = {count:,} was unreliable: {doubts[0].message}",
             )
         else:
-            # The error falls as N^-1/2, or about N^-3/4 on the lattice. Aim low: it is itself noisy.
-            growth = min(se / (0.85 * tolerance), 1e9) ** (4 / 3 if result.method == "sqmc" else 2)
+            # Aim low, since the error is itself noisy.
+            growth = min(se / (0.85 * tolerance), 1e9) ** (2 / job.design.method.convergence)
             count = 100 * math.ceil(count * growth / 100)
             why = f"N = {result.N:,} gave se = {se:.3g}, so it would take about N = {count:,}."
         try:
@@ -249,9 +210,8 @@ def particle_filter(
     else:
         model = inputs.DEFAULT_MODEL if model is None else model
         data, named = inputs.resolve_inputs(model, theta, series, index, limits)
-    design = design_filter(
-        data, _PILOT_PARTICLES if tolerance else N, method, resampling, ess_threshold
-    )
+    chosen, count = choose_method(method or "bootstrap", data), _PILOT_PARTICLES if tolerance else N
+    design = design_filter(data, chosen, count, resampling, ess_threshold)
     design = replace(design, levels=check_levels(quantiles), predict=predict)
     ahead = design_forecast(
         design, check_count("horizon", horizon, 0, MAX_HORIZON), future, cumulative

@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from smc_engine.compiler.lowering import Shape
-from smc_engine.compiler.step import running_sum
+from smc_engine.compiler.step import build_step, running_sum
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Column, Summary
 from smc_engine.runtime.control import Control
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data, covariate_columns
+from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
+from smc_engine.statespace.state import FilterState
 
 
 def design_forecast(
@@ -40,22 +39,22 @@ def design_forecast(
     return replace(
         filtering,
         data=Data(model, columns, horizon, steps_before=data.steps_before + data.steps),
-        shape=Shape(reported=reported, summed=summed, lattice=filtering.shape.lattice),
+        method=replace(filtering.method, step=build_step(model, (), summed), gaps=frozenset()),
+        shape=Shape(reported),
         predict=False,
         tracking=False,
     )
 
 
 def forecast(
-    design: Design, origin: FilterRun, key: int, control: Control
+    design: Design, origin: FilterState, theta: Mapping[str, float], key: int, control: Control
 ) -> tuple[dict[str, Summary], dict[str, Summary]]:
     """Each variable's distribution at the coming steps, and that of each running sum."""
-    values, log_weights = origin.particles()
-    run = FilterRun(design, origin.theta, key)
-    run.restore(
-        np.vstack([values, np.zeros((len(design.shape.summed), design.count))]), log_weights
-    )
+    run = FilterRun(design, theta, key)
+    run.restore(origin)
     run.finish(control)
     summaries = run.summaries()
-    sums = {name: summaries.pop(running_sum(name)) for name in design.shape.summed}
+    summed = [name for name in design.model.variables if running_sum(name) in summaries]
+    summed.sort(key=lambda name: design.shape.reported.index(running_sum(name)))
+    sums = {name: summaries.pop(running_sum(name)) for name in summed}
     return summaries, sums

@@ -8,17 +8,17 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine.compiler.lowering import Shape
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs
-from smc_engine.kernels.machine import Fault
+from smc_engine.kernels.machine import HUGE
 from smc_engine.kernels.structs import aligned
+from smc_engine.kernels.team import Team, share_out
 from smc_engine.results import Array
 from smc_engine.runtime import cores
 from smc_engine.runtime.control import UNLIMITED, Control, Cost
-from smc_engine.runtime.machines import first_fault
+from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace.design import Design
-from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
 
 
@@ -26,6 +26,11 @@ from smc_engine.statespace.run import FilterRun
 class Failure:
     run: int
     value: float  # of the invalid argument
+
+    @property
+    def out_of_range(self) -> bool:
+        """Whether it may have left the range of floats, where the model is sound but hopeless."""
+        return self.value == 0 or abs(self.value) >= HUGE
 
 
 # Whether to go on past an invalid argument, with NaN for that run, instead of raising its error.
@@ -39,16 +44,12 @@ def name_theta(error: SmcError, theta: Mapping[str, float]) -> SmcError:
     return SmcError(detail, code=error.code, line=error.line, step=error.step)
 
 
-def _faults(run: FilterRun) -> list[Fault]:
-    return [*run.state.start.faults, *run.state.update.faults]
-
-
-def _raise_fault(run: FilterRun, parameters: Array, lanes: Array | None = None) -> None:
+def _raise_fault(run: FilterRun, parameters: Array) -> None:
+    theta = dict(zip(run.design.model.needed_parameters, parameters.tolist(), strict=True))
     try:
-        run.raise_fault(lanes)
+        run.raise_fault(theta)
     except SmcError as error:
-        names = run.design.model.needed_parameters
-        raise name_theta(error, dict(zip(names, parameters, strict=True))) from None
+        raise name_theta(error, theta) from None
 
 
 class Replicator:
@@ -79,13 +80,12 @@ class Replicator:
         while len(self._workers) < members:
             self._workers.append(FilterRun(design, dict.fromkeys(names, 0.0), key=0, members=1))
         job = runs.Replicates(
-            workers=[worker.state for worker in self._workers],
+            workers=[worker.struct for worker in self._workers],
             assigned=np.full(members, -1),
             counter=aligned(1, np.int64),
             solo=cores.solo(),
             count=count,
             steps=design.data.steps,
-            budget=max(1, int(cores.SLICE_SECONDS / design.step_seconds)),
             keys=np.ascontiguousarray(keys),
             parameters=np.ascontiguousarray(
                 np.broadcast_to(parameters, (count, len(names))), float
@@ -97,55 +97,62 @@ class Replicator:
             start=runs.start.address,
             advance=runs.advance.address,
         )
-        while job.counter[0] < count or (job.assigned >= 0).any():
-            cores.run_items(
-                runs.work_on_replicates, job, members, members, self.cost(count).seconds
-            )
-            busy = job.assigned >= 0
-            partial = sum(w.state.index for w, on in zip(self._workers, busy, strict=False) if on)
-            control.on_progress(
-                (min(job.counter[0], count) - busy.sum() + partial / job.steps) / count
-            )
+        function, units = runs.work_on_replicates.address, job.steps + 1  # time 0 is one too
+
+        def work(team: Team, first: int, end: int) -> int:
+            job.budget = end - first
+            share_out(team, function, job, members)
             if job.faulted.any() and not tolerate:
                 job.counter[0] = count  # finish the runs under way: one may be an earlier fault
+            busy = zip(self._workers, job.assigned >= 0, strict=False)
+            left = sum(units - worker.entry for worker, working in busy if working)
+            return int(min(job.counter[0], count) * units - left)
+
+        work_through(
+            range(count * units),
+            design.step_seconds,
+            work,
+            control,
+            members=members,
+            machines=[machine for worker in self._workers for machine in worker.machines],
+            blocks_each=design.layout.blocks,
+        )
         for failed in np.flatnonzero(job.faulted).tolist():
             theta = dict(zip(names, job.parameters[failed].tolist(), strict=True))
             run = FilterRun(design, theta, int(keys[failed]), members=1)
             run.start()
-            run.advance(control.span(1, 1))
-            fault = first_fault(_faults(run))
-            if not (fault and tolerate and tolerate(Failure(failed, fault.value))):
+            run.advance(job.steps, control.span(1, 1))
+            if not (run.fault and tolerate and tolerate(Failure(failed, run.fault.value))):
                 _raise_fault(run, job.parameters[failed])
             job.log_likelihoods[failed] = np.nan
         return job.log_likelihoods, job.last_means
 
 
-def lane_design(data: Data, count: int) -> Design:
-    shape = Shape(data.observed, per_lane=True)
-    return Design(data, shape, count, ess_threshold=0, tracking=False)
+def lane_design(design: Design, count: int) -> Design:
+    """For a method without noise: the lanes are parameter values, and are never resampled."""
+    return replace(design, shape=Shape(per_lane=True), count=count, ess_threshold=0, tracking=False)
 
 
 def exact_log_likelihoods(
-    data: Data, parameters: Array, control: Control = UNLIMITED, tolerate: Tolerate | None = None
+    design: Design,
+    parameters: Array,
+    control: Control = UNLIMITED,
+    tolerate: Tolerate | None = None,
 ) -> Array:
-    """For a model with nothing to draw: the lanes are parameter values, and are never resampled."""
+    """As `Replicator` gives them, but for a method without noise."""
     count = len(parameters)
-    run, invalid = FilterRun(lane_design(data, count), {}, key=0), np.zeros(count, bool)
+    run, invalid = FilterRun(lane_design(design, count), {}, key=0), np.zeros(count, bool)
     run.cloud.values[: parameters.shape[1], :count] = parameters.T
     run.start()
     while True:
-        if not (fault := first_fault(_faults(run))):
-            run.advance(control)
-        if not (fault := fault or first_fault(_faults(run))):
+        run.advance(design.data.steps, control)
+        if not (fault := run.fault):
             break
         if not (tolerate and tolerate(Failure(fault.lane, fault.value))):
-            _raise_fault(run, parameters[fault.lane], parameters.T)
-        # A lane without weight is not checked, so the step can be taken again.
-        invalid[fault.lane], run.cloud.log_weights[fault.lane] = True, -np.inf
-        run.state.failed = 0
-        for noted in _faults(run):
-            noted.tag = 0
-    if run.state.failed:
+            _raise_fault(run, parameters[fault.lane])
+        invalid[fault.lane] = True
+        run.drop_faulty_lane()
+    if run.failed:
         return np.where(invalid, np.nan, -np.inf)
-    shift = run.state.log_likelihood - run.cloud.log_total + math.log(count)
+    shift = run.struct.log_likelihood - run.cloud.log_total + math.log(count)
     return np.where(invalid, np.nan, run.cloud.log_weights[:count] + shift)

@@ -1,6 +1,6 @@
 """Between a filter run and its checkpoint."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from smc_engine.language.syntax import TextLimits
 from smc_engine.results import Problem
 from smc_engine.statespace import labels
 from smc_engine.statespace.checkpoint import Checkpoint, Header, damaged, encode
+from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import (
     Data,
     Index,
@@ -19,42 +20,46 @@ from smc_engine.statespace.inputs import (
     resolve_model,
     resolve_series,
 )
-from smc_engine.statespace.run import FilterRun
+from smc_engine.statespace.state import FilterState
 
 
 def save(
-    run: FilterRun,
+    design: Design,
+    state: FilterState,
+    theta: Mapping[str, float],
     seed: int,
-    log_likelihood: float,
     problems: Iterable[Problem],
     earlier: Checkpoint | None,
 ) -> str:
-    design, data, lineages = run.design, run.design.data, run.state.lineages
+    data, window = design.data, state.window
+    assert window
     last_label = labels.checkpoint_label(data.index[-1]) if data.index else None
     header = Header(
         equations=data.model.text,
-        theta=dict(run.theta),
+        theta=dict(theta),
         observed=list(data.observed),
-        carried=list(data.model.carried),
+        carried=list(state.rows),
         count=design.count,
-        method="sqmc" if design.shape.lattice else "bootstrap",
+        method=design.method.name,
         resampling=design.resampling,
         ess_threshold=float(design.ess_threshold),
         seed=seed,
-        steps=data.steps_before + data.steps,
+        steps=state.steps,
         last_label=earlier.header.last_label if earlier and not data.steps else last_label,
-        log_likelihood=log_likelihood,
-        batch_ends=lineages.ends.tolist(),
-        batch_shares=lineages.shares.tolist(),
-        batch_gains=lineages.gains.tolist(),
-        closed_squares=lineages.closed_squares,
+        log_likelihood=state.log_likelihood,
+        batch_ends=window.ends,
+        batch_shares=window.shares,
+        batch_gains=window.gains,
+        closed_squares=window.closed_squares,
         problems=list(problems),
     )
-    return encode(Checkpoint(header, *run.particles()))
+    values = np.reshape(list(state.rows.values()), (len(state.rows), len(state.log_weights)))
+    return encode(Checkpoint(header, values, state.log_weights))
 
 
-def restore(run: FilterRun, checkpoint: Checkpoint) -> None:
-    header, layout, lineages = checkpoint.header, run.state.layout, run.state.lineages
+def stored_state(checkpoint: Checkpoint, design: Design) -> FilterState:
+    """The checkpoint's state, once it is seen to fit `design`."""
+    header, layout = checkpoint.header, design.layout
     columns = header.batch_ends, header.batch_shares, header.batch_gains
     if any(len(column) != layout.batches for column in columns):
         raise damaged("its batches do not fit its particles")
@@ -64,9 +69,7 @@ def restore(run: FilterRun, checkpoint: Checkpoint) -> None:
         raise damaged("its batches are out of order")
     if np.abs(columns[1:]).max() > 1e6:
         raise damaged("its batches' weights are out of range")
-    lineages.ends[:], lineages.shares[:], lineages.gains[:] = columns
-    lineages.closed_squares = header.closed_squares
-    run.restore(checkpoint.values, checkpoint.log_weights)
+    return checkpoint.state
 
 
 def _mismatch(field: str, stored: object) -> SmcError:

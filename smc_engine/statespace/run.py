@@ -1,172 +1,263 @@
-"""A run of the particle filter: a state that advances through a series."""
+"""A run of the filter: a state that advances through a series."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from smc_engine.compiler.assembler import Program
-from smc_engine.compiler.lowering import Shape, start_program, step_program
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs, selection, sweeps
 from smc_engine.kernels.cloud import Cloud
 from smc_engine.kernels.lineages import Lineages
-from smc_engine.kernels.machine import Fault
+from smc_engine.kernels.machine import Fault, Machine
 from smc_engine.kernels.reports import Report
+from smc_engine.kernels.runs import Stream
 from smc_engine.kernels.structs import aligned
-from smc_engine.language.model import Model
-from smc_engine.results import Array, Summary
+from smc_engine.kernels.team import Team
+from smc_engine.results import Estimate, Summary
 from smc_engine.runtime import clouds, cores
-from smc_engine.runtime.control import Control
+from smc_engine.runtime.control import UNLIMITED, Control
 from smc_engine.runtime.machines import bind, explain, feed, first_fault
+from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace.design import Design
+from smc_engine.statespace.methods import Shape
+from smc_engine.statespace.programs import start_program, step_program
+from smc_engine.statespace.state import FilterState, Trace, Window
 
-# Each sweep's random stream.
-_START, _UPDATE, _PREDICTION = range(3)
 # Handing a part of each step to another core takes a few microseconds.
 _SHORTEST_SHARE_SECONDS = 8e-6
+_LOG_NEGLIGIBLE = math.log(1e-16)  # of a weight that rounding would lose in the total
+
+
+@dataclass(frozen=True)
+class _Pass:
+    program: Program
+    sweep: sweeps.Sweep
+    reported: list[int]  # rows of the target
 
 
 class FilterRun:
-    """Call `start` or `restore`, and then `finish`."""
+    """Call `start` or `restore`, and then `advance` or `finish`.
+
+    `struct` is for handing the run to another kernel. Python reads `state` and `trace`.
+    """
 
     def __init__(
         self, design: Design, theta: Mapping[str, float], key: int, members: int = 0
     ) -> None:
-        self.design, layout, model, shape = design, design.layout, design.model, design.shape
-        items = layout.islands if shape.lattice else layout.blocks
+        self.design, layout, method, shape = design, design.layout, design.method, design.shape
+        items = layout.islands if method.sort_row else layout.blocks
         worthwhile = max(1, int(design.step_seconds / _SHORTEST_SHARE_SECONDS))
-        self._members = min(members or cores.get_threads(), items, worthwhile)
-        self._sweeps: list[tuple[Program, sweeps.Sweep, list[int]]] = []
+        self.members = min(members or cores.get_threads(), items, worthwhile)
+        self._passes: list[_Pass] = []
         rows = len(design.rows)
-        self.state = state = runs.Run(
+        self.struct = run = runs.Run(
             layout=layout,
-            selection=clouds.new_selection(layout, design.resampling, self._members),
+            selection=clouds.new_selection(layout, design.resampling, self.members),
             current=clouds.new_cloud(layout, rows),
             spare=clouds.new_cloud(layout, rows),
             choose_offspring=selection.choose_offspring.address,
             sweep_once=runs.sweep_once.address,
         )
-        self._clouds = {cloud.address: cloud for cloud in (state.current, state.spare)}
-        first = start_program(model, shape.lattice, shape.per_lane)
-        state.start = self._sweep(first, replace(shape, reported=()), _START)
-        state.update = self._sweep(step_program(model, shape), shape, _UPDATE)
+        self._clouds = {cloud.address: cloud for cloud in (run.current, run.spare)}
+        first = start_program(method, shape.per_lane)
+        run.start = self._sweep(first, replace(shape, reported=()), Stream.START)
+        run.update = self._sweep(step_program(method, shape), shape, Stream.UPDATE)
         if design.predict:
             predicted = design.prediction
-            state.prediction = self._sweep(step_program(model, predicted), predicted, _PREDICTION)
-            state.prediction.target = clouds.new_cloud(layout, max(rows, len(shape.observed)))
-            state.predicting = True
+            program, written = step_program(method, predicted), method.output_rows(predicted)
+            run.prediction = self._sweep(program, predicted, Stream.PREDICTION)
+            run.prediction.target = clouds.new_cloud(layout, max(rows, len(written)))
+            run.predicting = True
         if design.history:
-            state.history = aligned((design.data.steps + 1, rows, layout.capacity))
-            state.ancestry = aligned((design.data.steps, layout.capacity), np.int32)
-            state.update.recording = True
+            run.history = aligned((design.data.steps + 1, rows, layout.capacity))
+            run.ancestry = aligned((design.data.steps, layout.capacity), np.int32)
+            run.update.recording = True
         self.load(design, theta, key)
 
-    def _sweep(self, program: Program, shape: Shape, stream: int) -> sweeps.Sweep:
-        model, layout, members = self.design.model, self.state.layout, self._members
-        rows = shape.rows(model)
+    def _sweep(self, program: Program, shape: Shape, stream: Stream) -> sweeps.Sweep:
+        method, layout, members = self.design.method, self.struct.layout, self.members
+        rows = method.output_rows(shape)
         sweep = sweeps.Sweep(
             machine=bind(program, layout.lanes, members),
             layout=layout,
-            selection=self.state.selection,
+            selection=self.struct.selection,
             report=Report(),
             faults=[Fault() for _ in range(members)],
+            dropped=[Fault() for _ in range(members)],
             members=members,
-            carried_rows=len(shape.carried_rows(model)),
+            # Lanes that differ in their parameters do not share one weight.
+            log_negligible=-math.inf if shape.per_lane else _LOG_NEGLIGIBLE,
+            lenient=self.design.lenient,
+            carried_rows=len(method.input_rows(shape)),
             rows=len(rows),
             stream=stream,
             function=sweeps.move_block.address,
             items=layout.blocks,
         )
-        if shape.carry and (key := sort_key(model, shape.lattice)):
+        if shape.carry and method.sort_row:
             span = layout.island_blocks * layout.lanes
             sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
-            sweep.sort_row = rows.index(key)
+            sweep.sort_row = rows.index(method.sort_row)
             sweep.sort_scratch = [_sort_scratch(len(rows), span) for _ in range(members)]
-        self._sweeps.append((program, sweep, [rows.index(name) for name in shape.reported]))
+        self._passes.append(_Pass(program, sweep, [rows.index(name) for name in shape.reported]))
         return sweep
 
     def load(self, design: Design, theta: Mapping[str, float], key: int) -> None:
         """Set the series, parameters and outputs. `design` needs the same `workspace` as the first."""
         self.design, self.theta = design, theta
-        state, layout, data = self.state, self.state.layout, design.data
-        state.key, state.ess_threshold, state.index = key, design.ess_threshold, 0
-        state.steps_before = data.steps_before
-        state.reporting_from = data.steps - 1 if design.last_only else 0
-        names = () if design.shape.per_lane else design.model.needed_parameters
-        for _, sweep, reported in self._sweeps:
-            feed(sweep.machine, [theta[name] for name in names], data.table)
-            if reported:
-                steps = data.steps - state.reporting_from
-                sweep.report = clouds.new_report(
-                    layout, reported, steps, design.levels, self._members
+        run, layout, data = self.struct, self.struct.layout, design.data
+        run.key, run.ess_threshold, run.index = key, design.ess_threshold, 0
+        run.steps_before = data.steps_before
+        run.reporting_from = data.steps - 1 if design.last_only else 0
+        self._log_likelihood_before = 0.0
+        names = () if design.shape.per_lane else design.method.step.parameters
+        for one in self._passes:
+            feed(one.sweep.machine, [theta[name] for name in names], data.table)
+            if one.reported:
+                steps = data.steps - run.reporting_from
+                one.sweep.report = clouds.new_report(
+                    layout, one.reported, steps, design.levels, self.members
                 )
         if design.tracking:
             shares, gains = np.zeros((2, layout.batches))
             ends = np.zeros(layout.batches, np.int64)
-            state.tracking, state.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
-            state.log_likelihood_steps, state.ess, state.effective_batches = np.empty(
-                (3, data.steps)
-            )
+            run.tracking, run.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
+            run.log_likelihood_steps, run.ess, run.effective_batches = np.empty((3, data.steps))
 
     @property
     def cloud(self) -> Cloud:
         """The particles after the latest step."""
-        return self._clouds[self.state.pointer("current")]
+        return self._clouds[self.struct.pointer("current")]
 
-    def start(self) -> None:
-        runs.start(self.state, cores.solo())
+    @property
+    def machines(self) -> list[Machine]:
+        return [one.sweep.machine for one in self._passes]
 
-    def restore(self, values: Array, log_weights: Array) -> None:
-        """Begin with these particles in the first rows, in place of time 0."""
-        cloud, layout = self.cloud, self.state.layout
+    @property
+    def entry(self) -> int:
+        """How many of the series' steps have been taken."""
+        return int(self.struct.index)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.struct.failed)
+
+    def start(self, control: Control = UNLIMITED) -> None:
+        """Draw time 0."""
+
+        def work(team: Team, first: int, end: int) -> int:
+            runs.start(self.struct, team)
+            return end
+
+        seconds = 1e-9 * self.design.count * (2 + self._passes[0].program.nanoseconds)
+        blocks, quiet = self.struct.layout.blocks, control.span(0, 0)
+        work_through(range(1), seconds, work, quiet, machines=self.machines, blocks_each=blocks)
+
+    def restore(self, state: FilterState) -> None:
+        """Go on from `state`, which may be this run's own earlier one. Rows that it lacks are 0."""
+        run, cloud, layout = self.struct, self.cloud, self.struct.layout
         live = clouds.live_lanes(layout)
         cloud.log_weights[:] = -np.inf
-        cloud.log_weights[live] = log_weights
-        for row, given in zip(cloud.values, values, strict=False):
-            row[live] = given
+        cloud.log_weights[live] = state.log_weights
+        for row, name in zip(cloud.values, self.design.method.carried, strict=False):
+            row[live] = state.rows.get(name, 0.0)
             row[~live] = np.repeat(row[:: layout.lanes], layout.lanes - layout.live)
-        selection.weigh(layout, cloud, self.state.selection.scratch[0])
+        selection.weigh(layout, cloud, run.selection.scratch[0])
+        run.index, run.failed = state.steps - run.steps_before, False
+        if not run.index:
+            self._log_likelihood_before = state.log_likelihood
+        if self.design.tracking and (window := state.window):
+            lineages = run.lineages
+            lineages.ends[:], lineages.shares[:] = window.ends, window.shares
+            lineages.gains[:], lineages.closed_squares = window.gains, window.closed_squares
 
-    def particles(self) -> tuple[Array, Array]:
-        """The carried rows and the log-weights, as `restore` takes them."""
-        live = clouds.live_lanes(self.state.layout)
-        values = self.cloud.values[: self.state.update.carried_rows, live]
-        return values, self.cloud.log_weights[live]
+    def _window(self) -> Window:
+        lineages = self.struct.lineages
+        ends, shares, gains = (
+            part.tolist() for part in (lineages.ends, lineages.shares, lineages.gains)
+        )
+        return Window(ends, shares, gains, lineages.closed_squares)
 
-    def advance(self, control: Control) -> None:
-        """Go on to the end of the series, or to a step that fails."""
-        state, steps, seconds = self.state, self.design.data.steps, self.design.step_seconds
-        for now in cores.slices(steps, seconds):
-            with cores.team(self._members, now * seconds, runs.advance) as team:
-                runs.advance(state, team, state.index + now)
-            if state.failed:
-                return
-            control.on_progress(state.index / steps)
+    def trace(self) -> Trace:
+        run, taken = self.struct, self.entry
+        seen = self.design.data.present[:, :taken].any(axis=0)
+        steps = np.where(seen, run.log_likelihood_steps[:taken], 0.0)
+        # A running sum, so that a series gives the same total whole and in parts.
+        total = float(np.cumsum(np.append(self._log_likelihood_before, steps))[-1])
+        se = self._window().se if self.design.method.noisy else 0.0
+        return Trace(steps, run.ess[:taken], run.effective_batches[:taken], Estimate(total, se))
 
-    def raise_fault(self, lanes: Array | None = None) -> None:
-        """Raise the error of a failed check, if any. `lanes` holds each lane's parameters."""
-        data, entry = self.design.data, self.state.index
-        for program, sweep, _ in self._sweeps:
-            if fault := first_fault(sweep.faults):
-                theta = self.theta
-                if lanes is not None:
-                    theta = dict(
-                        zip(data.model.needed_parameters, lanes[:, fault.lane], strict=True)
-                    )
-                if sweep.stream == _START:
-                    raise explain(program, fault, theta, "time 0", 0)
-                raise explain(
-                    program, fault, theta, data.describe(entry), data.steps_before + entry + 1
-                )
+    def state(self) -> FilterState:
+        design, live = self.design, clouds.live_lanes(self.struct.layout)
+        names = design.method.input_rows(design.shape)
+        return FilterState(
+            steps=design.data.steps_before + self.entry,
+            rows=dict(zip(names, self.cloud.values[: len(names), live], strict=True)),
+            log_weights=self.cloud.log_weights[live],
+            log_likelihood=self.trace().log_likelihood.value
+            if design.tracking
+            else self.struct.log_likelihood,
+            window=self._window() if design.tracking else None,
+        )
+
+    def advance(self, until: int, control: Control = UNLIMITED) -> None:
+        """Take the series' steps up to entry `until`, or up to one that fails."""
+
+        def work(team: Team, first: int, end: int) -> int | None:
+            runs.advance(self.struct, team, end)
+            return None if self.failed else end
+
+        work_through(
+            range(self.entry, until),
+            self.design.step_seconds,
+            work,
+            control,
+            members=self.members,
+            kernel=runs.advance,
+            machines=self.machines,
+            blocks_each=self.struct.layout.blocks,
+        )
+
+    def _faults(self) -> Iterator[tuple[_Pass, Fault]]:
+        """The failed checks. Overflows count only if they left no particle."""
+        for kind in ("faults", "dropped") if self.failed else ():
+            for one in self._passes:
+                if fault := first_fault(getattr(one.sweep, kind)):
+                    yield one, fault
+
+    @property
+    def fault(self) -> Fault | None:
+        return next((fault for _, fault in self._faults()), None)
+
+    def drop_faulty_lane(self) -> None:
+        """Take the weight from the lane of `fault`, so that the step can be taken again."""
+        fault = self.fault
+        assert fault
+        self.cloud.log_weights[fault.lane], self.struct.failed = -np.inf, False
+        for one in self._passes:
+            for noted in (*one.sweep.faults, *one.sweep.dropped):
+                noted.tag = 0
+
+    def raise_fault(self, theta: Mapping[str, float]) -> None:
+        """Raise the error of a failed check, if any."""
+        data = self.design.data
+        for one, fault in self._faults():
+            if one.sweep.stream == Stream.START:
+                raise explain(one.program, fault, theta, "time 0", 0)
+            step = data.steps_before + self.entry + 1
+            raise explain(one.program, fault, theta, data.describe(self.entry), step)
 
     def finish(self, control: Control) -> None:
-        self.advance(control)
-        self.raise_fault()
-        if self.state.failed:
-            data, entry = self.design.data, self.state.index
-            seen = ", ".join(f"{name} = {data.columns[name][entry]:.10g}" for name in data.observed)
+        """Go on to the end of the series, or raise what stood in the way."""
+        data = self.design.data
+        self.advance(data.steps, control)
+        self.raise_fault(self.theta)
+        if self.failed:
+            entry, names = self.entry, data.roles.observed[:20]
+            seen = ", ".join(f"{name} = {data.columns[name][entry]:.10g}" for name in names)
             raise SmcError(
                 f"No particle can explain the observation at {data.describe(entry)}: {seen}. Check that "
                 "the model allows that value, then try more particles or wider observation noise.",
@@ -176,26 +267,12 @@ class FilterRun:
 
     def summaries(self, predicted: bool = False) -> dict[str, Summary]:
         design = self.design
-        sweep = self.state.prediction if predicted else self.state.update
+        sweep = self.struct.prediction if predicted else self.struct.update
         shape = design.prediction if predicted else design.shape
         return clouds.summaries(sweep.report, shape.reported, design.levels)
-
-    def log_likelihood_steps(self) -> Array:
-        """Exactly 0 where nothing was observed."""
-        return np.where(self.design.data.present.any(axis=0), self.state.log_likelihood_steps, 0.0)
-
-    def log_likelihood_se(self) -> float:
-        lineages, batches = self.state.lineages, self.state.layout.batches
-        squares = lineages.closed_squares + float(np.sum(lineages.gains**2))
-        return math.sqrt(squares * batches / (batches - 1)) if batches > 1 else math.nan
 
 
 def _sort_scratch(rows: int, span: int) -> sweeps.SortScratch:
     places, starts = aligned((2, span), np.int32)
     space = aligned((rows + 1, span))
     return sweeps.SortScratch(values=space[1:], log_weights=space[0], places=places, starts=starts)
-
-
-def sort_key(model: Model, lattice: str) -> str:
-    """The carried variable that holds the quasi-random state: itself, or a function of it."""
-    return next((name for name in model.functions_of(lattice) if name in model.carried), "")

@@ -7,21 +7,24 @@ import numpy as np
 
 from smc_engine.checks import check_count
 from smc_engine.compiler.assembler import Program
-from smc_engine.compiler.lowering import Shape, start_program, step_program
+from smc_engine.compiler.step import build_step
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.kernels.machine import Area, Fault
 from smc_engine.kernels.packs import WIDTH
 from smc_engine.kernels.paths import Path, extend
 from smc_engine.kernels.structs import aligned
+from smc_engine.kernels.team import Team
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Problem, Roles, diagnose
-from smc_engine.runtime import cores
-from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.runtime.control import RESULT_BYTES, UNLIMITED, Computation, Control, Cost, Plan
 from smc_engine.runtime.machines import bind, explain
-from smc_engine.runtime.seeds import choose_seed, key_for
+from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
+from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace import inputs
 from smc_engine.statespace.inputs import Data, ModelLike, Theta
+from smc_engine.statespace.methods import Bootstrap, Shape
+from smc_engine.statespace.programs import start_program, step_program
 
 MAX_STEPS = 10**9
 
@@ -72,14 +75,15 @@ def _follow(
         steps=values.shape[1],
         fault=Fault(),
     )
-    for now in cores.slices(path.steps, _step_seconds(program)):
-        with cores.team(1, 0):
-            extend(path, path.index + now)
+
+    def work(team: Team, first: int, end: int) -> int:
+        extend(path, end)
         if path.fault.tag:
             when = (data.describe(path.index), path.index + 1) if control else ("time 0", 0)
             raise explain(program, path.fault, theta, *when)
-        if control:
-            control.on_progress(path.index / path.steps)
+        return end
+
+    work_through(range(path.steps), _step_seconds(program), work, control or UNLIMITED)
     return values
 
 
@@ -127,14 +131,24 @@ def simulate(
     )
     data = Data(checked, covariates, steps)
     shape = Shape(reported=tuple(checked.variables), single_lane=True)
-    rows, program = shape.rows(checked), step_program(checked, shape)
+    method = Bootstrap(build_step(checked))
+    rows, program = method.output_rows(shape), step_program(method, shape)
 
     def execute(control: Control) -> Simulation:
         space = aligned((2, len(rows), WIDTH))
         # Other keys than the filter's, whose first particle would retrace this very path.
-        start = _follow(start_program(checked), data, named, space, key_for(chosen, 6), None)
+        start = _follow(
+            start_program(method),
+            data,
+            named,
+            space,
+            key_for(chosen, Purpose.SIMULATED_START),
+            None,
+        )
         space[0, : len(start)] = start
-        values = _follow(program, data, named, space, key_for(chosen, 2), control)
+        values = _follow(
+            program, data, named, space, key_for(chosen, Purpose.SIMULATED_STEPS), control
+        )
         states = {name: values[rows.index(name)] for name in checked.variables}
         problems = [
             Problem(

@@ -7,21 +7,23 @@ import numpy as np
 
 from smc_engine.checks import check_count, check_levels
 from smc_engine.compiler.assembler import Program
-from smc_engine.compiler.lowering import Shape, backward_program
 from smc_engine.errors import SmcError
 from smc_engine.kernels.backward import Backward, retreat, step_back
 from smc_engine.kernels.structs import aligned
+from smc_engine.kernels.team import Team
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.machines import bind, scratch_bytes
-from smc_engine.runtime.seeds import choose_seed, generator, key_for
+from smc_engine.runtime.seeds import Purpose, choose_seed, generator, key_for
+from smc_engine.runtime.slicing import work_through
 from smc_engine.sampling.resampling import draw_ancestors
 from smc_engine.statespace import inputs, verdict
-from smc_engine.statespace.design import Design
-from smc_engine.statespace.filtering import design_filter
+from smc_engine.statespace.design import Design, design_filter
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
+from smc_engine.statespace.methods import Shape, choose_method
+from smc_engine.statespace.programs import backward_program
 from smc_engine.statespace.run import FilterRun
 
 
@@ -66,23 +68,25 @@ class _Smoother:
         return self.forward.cost + Cost(steps * self.step_seconds + 2e-7 * numbers, memory)
 
     def walk_back(self, run: FilterRun, seed: int, control: Control) -> Backward:
-        data, layout, count = self.forward.data, run.state.layout, self.forward.count
-        variables, members = len(data.roles.latent), len(run.state.selection.scratch)
+        data, layout, count = self.forward.data, self.forward.layout, self.forward.count
+        variables, members = len(data.roles.latent), run.members
         parameters = [run.theta[name] for name in data.model.needed_parameters]
         positions = aligned(layout.capacity, np.int32)
-        positions[:count] = draw_ancestors(run.cloud.log_weights[:count], count, key_for(seed, 3))
+        positions[:count] = draw_ancestors(
+            run.cloud.log_weights[:count], count, key_for(seed, Purpose.LAST_POSITIONS)
+        )
         report = clouds.new_report(layout, range(variables), data.steps, self.levels, members)
         if self.levels:
             report.quantiles.weights[:count] = 1 / count
         job = Backward(
             layout=layout,
             machine=bind(self.program, layout.lanes, members, parameters, data.table),
-            scratch=run.state.selection.scratch,
+            scratch=run.struct.selection.scratch,
             rows=len(self.forward.rows),
-            carried_rows=len(data.model.carried),
-            history=run.state.history,
-            ancestry=run.state.ancestry,
-            key=key_for(seed, 4),
+            carried_rows=len(self.forward.method.carried),
+            history=run.struct.history,
+            ancestry=run.struct.ancestry,
+            key=key_for(seed, Purpose.BACKWARD_STEPS),
             index=data.steps - 1,
             positions=positions,
             values=aligned((variables + 1, layout.capacity)),
@@ -90,15 +94,26 @@ class _Smoother:
             batch_counts=aligned((layout.blocks, layout.batches)),
             batch_sums=aligned((layout.blocks, variables, layout.batches)),
             effective_batches=np.empty(data.steps),
-            kept=generator(seed, 5).choice(count, self.paths, replace=False),
+            kept=generator(seed, Purpose.RETURNED_PATHS).choice(count, self.paths, replace=False),
             kept_count=self.paths,
             paths=np.empty((variables, self.paths, data.steps)),
             step_back=step_back.address,
         )
-        for now in cores.slices(data.steps, self.step_seconds):
-            with cores.team(members, now * self.step_seconds, retreat) as team:
-                retreat(job, team, job.index + 1 - now)
-            control.on_progress(1 - (job.index + 1) / data.steps)
+
+        def work(team: Team, first: int, end: int) -> int:
+            retreat(job, team, data.steps - end)
+            return end
+
+        work_through(
+            range(data.steps),
+            self.step_seconds,
+            work,
+            control,
+            members=members,
+            kernel=retreat,
+            machines=[job.machine],
+            blocks_each=layout.blocks,
+        )
         return job
 
     def degeneracy(self, effective_batches: Array) -> Iterator[Problem]:
@@ -120,15 +135,15 @@ class _Smoother:
 
 
 def _smoother(data: Data, count: int | None, levels: tuple[float, ...], paths: int) -> _Smoother:
-    model = data.model
-    gaps = [name for name, seen in zip(data.observed, data.present, strict=True) if not seen.all()]
-    drawn = [name for name in model.random_variables if name not in data.observed or name in gaps]
-    memory = model.deterministic_memory([*drawn, *model.random_starts])
+    method = choose_method("bootstrap", data)
+    step, gaps = method.step, method.gaps
+    drawn = [site.name for site in step.random if not site.column or site.name in gaps]
+    memory = step.deterministic_memory([*drawn, *step.random_starts])
     # Rivals are drawn from the resampled particles. Without rivals, resampling only costs ancestors.
-    design = design_filter(data, count, ess_threshold=0.5 if memory else 1)
-    kept = tuple(name for name in drawn if name not in gaps or name not in model.observables)
-    forward = replace(design, shape=Shape(data.observed, kept=kept), history=True)
-    program = backward_program(model, forward.shape, data.roles.latent, moving=not memory)
+    design = design_filter(data, method, count, ess_threshold=0.5 if memory else 1)
+    kept = tuple(name for name in drawn if name not in gaps or name not in step.unread)
+    forward = replace(design, shape=Shape(kept=kept), history=True)
+    program = backward_program(method, forward.shape, data.roles.latent, moving=not memory)
     return _Smoother(forward, program, memory, levels, check_count("paths", paths, 0, design.count))
 
 
@@ -157,15 +172,16 @@ def smooth(
 
     def execute(control: Control) -> Smoothing:
         run = FilterRun(smoother.forward, named, key_for(chosen))
-        run.start()
+        run.start(control)
         run.finish(control.span(0, 0.4))
         job, names = smoother.walk_back(run, chosen, control.span(0.4, 1)), data.roles.latent
         smoothed = clouds.summaries(job.report, names, smoother.levels)
+        trace = run.trace()
         problems = [
-            *verdict.unit_problems(run),
-            *verdict.run_problems(run),
+            *verdict.unit_problems(run.design, named, trace),
+            *verdict.run_problems(run.design, trace),
             *smoother.degeneracy(job.effective_batches),
-            *verdict.summary_problems({"smoothed": smoothed}, run.state.ess.min()),
+            *verdict.summary_problems({"smoothed": smoothed}, trace.ess.min()),
         ]
         return Smoothing(
             seed=chosen,
@@ -175,7 +191,7 @@ def smooth(
             roles=data.roles,
             index=data.index,
             log_likelihood=Estimate(
-                float(run.log_likelihood_steps().sum()), run.log_likelihood_se()
+                float(trace.log_likelihood_steps.sum()), trace.log_likelihood.se
             ),
             smoothed=smoothed,
             paths=dict(zip(names, job.paths, strict=True)) if paths else None,

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine.compiler.lowering import Shape
+from smc_engine.compiler.step import build_step
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import UNLIMITED
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.methods import Bootstrap, Shape
 from smc_engine.statespace.run import FilterRun
+from smc_engine.statespace.state import Trace
 
 MIN_PARTICLES = 1000
 _MIN_ESS = 50  # on a single island
@@ -21,9 +23,9 @@ _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
 
 
-def run_problems(run: FilterRun) -> Iterator[Problem]:
+def run_problems(design: Design, trace: Trace) -> Iterator[Problem]:
     """The standard errors saturate when the filter fails, so they cannot give warning themselves."""
-    design, state, data = run.design, run.state, run.design.data
+    data = design.data
     if design.count < MIN_PARTICLES:
         yield Problem(
             "too_few_particles",
@@ -31,17 +33,17 @@ def run_problems(run: FilterRun) -> Iterator[Problem]:
         )
         return
     needed = max(_MIN_ESS, _MIN_ISLAND_ESS * design.islands)
-    if (low := state.ess < needed).any():
-        entry = int(state.ess.argmin())
+    if (low := trace.ess < needed).any():
+        entry = int(trace.ess.argmin())
         advice = "Raise N" if design.ess_threshold >= 0.25 else "Raise ess_threshold or N"
         yield Problem(
             "low_ess",
-            f"The effective sample size fell to {state.ess[entry]:.1f} at {data.describe(entry)}, and was "
+            f"The effective sample size fell to {trace.ess[entry]:.1f} at {data.describe(entry)}, and was "
             f"below {needed} at {low.sum()} step(s). The errors may be far larger than shown. {advice}; if "
             "the observation is an outlier, check it or give it a heavier-tailed distribution.",
             data.steps_before + entry + 1,
         )
-    if (low := state.effective_batches < MIN_EFFECTIVE_BATCHES).any():
+    if (low := trace.effective_batches < MIN_EFFECTIVE_BATCHES).any():
         entry = int(low.argmax())
         yield Problem(
             "few_lineages",
@@ -76,13 +78,12 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
 
 def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
     """The observed values of each variable that the model centres on zero, as it does returns."""
-    for name in data.observed:
-        line = data.model.dynamic[name]
-        assert line.distribution
-        arguments = dict(zip(line.distribution.parameters, line.arguments, strict=True))
-        centre = arguments.get("mean", arguments.get("loc"))
-        if centre == 0.0 and line.distribution.support[0] == "-inf":
-            yield name, data.columns[name][~np.isnan(data.columns[name])]
+    for site in build_step(data.model, data.observed).observed:
+        assert site.law
+        arguments = dict(zip(site.law.parameters, site.arguments, strict=True))
+        centre, column = arguments.get("mean", arguments.get("loc")), data.columns[site.name]
+        if centre and centre.is_literal(0) and site.law.support[0] == "-inf":
+            yield site.name, column[~np.isnan(column)]
 
 
 def price_problems(data: Data) -> Iterator[Problem]:
@@ -97,13 +98,12 @@ def price_problems(data: Data) -> Iterator[Problem]:
                 )
 
 
-def _expected_size(run: FilterRun, name: str) -> float:
+def _expected_size(design: Design, theta: Mapping[str, float], name: str) -> float:
     """The median of |name| that the model expects at the first step."""
-    data = replace(
-        run.design.data, steps=1, columns={k: v[:1] for k, v in run.design.data.columns.items()}
-    )
-    shape = Shape(data.observed, scored=False, reported=(name,))
-    probe = FilterRun(Design(data, shape, 500, levels=(0.75,)), run.theta, key=0)
+    first = {other: column[:1] for other, column in design.data.columns.items()}
+    data, shape = replace(design.data, steps=1, columns=first), Shape((name,), scored=False)
+    method = Bootstrap(design.method.step)
+    probe = FilterRun(Design(data, method, shape, 500, levels=(0.75,)), theta, key=0)
     probe.start()
     try:
         probe.finish(UNLIMITED)
@@ -112,18 +112,18 @@ def _expected_size(run: FilterRun, name: str) -> float:
     return float(probe.summaries()[name].quantiles[0.75][0])
 
 
-def _scale_problems(run: FilterRun) -> Iterator[Problem]:
+def _scale_problems(design: Design, theta: Mapping[str, float], trace: Trace) -> Iterator[Problem]:
     """Returns in another unit than the parameters assume."""
-    data = run.design.data
+    data = design.data
     for name, values in centred_columns(data):
         first = np.abs(values[values != 0][:20])
         if len(first) < 3 or data.steps_before:
             continue
         size = float(np.sort(first)[len(first) // 2])
         # Where the scale is right, log density + log |y| averages -2; only otherwise is it worth a probe.
-        if np.log(size) + run.state.log_likelihood_steps[:3].mean() > -3.5:
+        if np.log(size) + trace.log_likelihood_steps[:3].mean() > -3.5:
             continue
-        expected = _expected_size(run, name)
+        expected = _expected_size(design, theta, name)
         if expected > 0 and abs(np.log(size / expected)) > np.log(_SUSPECT_SCALE_RATIO):
             yield Problem(
                 "scale_mismatch",
@@ -133,6 +133,6 @@ def _scale_problems(run: FilterRun) -> Iterator[Problem]:
             )
 
 
-def unit_problems(run: FilterRun) -> list[Problem]:
+def unit_problems(design: Design, theta: Mapping[str, float], trace: Trace) -> list[Problem]:
     """Signs that the series is not what the model takes it for."""
-    return [*price_problems(run.design.data)] or [*_scale_problems(run)]
+    return [*price_problems(design.data)] or [*_scale_problems(design, theta, trace)]

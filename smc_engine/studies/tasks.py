@@ -17,7 +17,8 @@ from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.seeds import SEED_LIMIT, draw_keys, generator
 from smc_engine.statespace import inputs
-from smc_engine.statespace.filtering import design_filter
+from smc_engine.statespace.design import design_filter
+from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.replicates import Replicator
 from smc_engine.studies.grid import Request
 
@@ -120,7 +121,9 @@ def _replicator(
     data = inputs.resolve_series(checked, series, index)
     inputs.require_steps(data)
     inputs.require_parameters(checked, named)
-    design = design_filter(data, N, method, resampling, ess_threshold)
+    design = design_filter(
+        data, choose_method(method or "bootstrap", data), N, resampling, ess_threshold
+    )
     return Replicator(design), np.array([named[name] for name in checked.needed_parameters])
 
 

@@ -15,12 +15,14 @@ from smc_engine.integration.weighting.sums import Sums
 from smc_engine.kernels.importance import Sampling, merge_parts, sample_parts
 from smc_engine.kernels.machine import Fault, prepare
 from smc_engine.kernels.packs import whole_packs
+from smc_engine.kernels.team import Team, share_out
 from smc_engine.kernels.weighted_sums import HEADER, MOMENTS, Contents
 from smc_engine.language.syntax import Expression
 from smc_engine.results import Array
 from smc_engine.runtime import cores
 from smc_engine.runtime.control import Control, Cost
 from smc_engine.runtime.machines import bind, explain, first_fault, scratch_bytes
+from smc_engine.runtime.slicing import work_through
 
 TAIL_SIZE = 1000
 # An item is what one core takes at a time. Its size follows from the request alone.
@@ -152,19 +154,25 @@ class Design:
         job = self._new_job(key, runs, members)
         parts, merging = runs * job.parts_per_run, job.parts_per_run > 1
         item_seconds = job.parts_per_item * job.part_size * self.sample_seconds
-        items = min(int(cores.SLICE_SECONDS / item_seconds), _PART_NUMBERS // self.record_size)
-        at_once = min(max(members, items) * job.parts_per_item, parts)
-        waiting = np.empty((at_once * merging, self.record_size))
-        for first in range(0, parts, at_once):
-            job.first_part, job.end_part = first, min(first + at_once, parts)
-            job.part_records = waiting if merging else job.run_records[first:]
-            now = -(-(job.end_part - first) // job.parts_per_item)
-            cores.run_items(sample_parts, job, now, members, now * item_seconds)
+        items, most = -(-parts // job.parts_per_item), _PART_NUMBERS // self.record_size
+        at_once = min(max(members, most) * job.parts_per_item, parts)
+        waiting, function = np.empty((at_once * merging, self.record_size)), sample_parts.address
+
+        def work(team: Team, first: int, end: int) -> int:
+            job.first_part = first * job.parts_per_item
+            job.end_part = min(end * job.parts_per_item, parts)
+            job.part_records = waiting if merging else job.run_records[job.first_part :]
+            share_out(team, function, job, end - first)
             if fault := first_fault(job.faults):
                 raise explain(self.program, fault, {})
             if merging:
                 merge_parts(job)
-            control.on_progress(job.end_part / parts)
+            return end
+
+        crew = min(members, items)
+        work_through(
+            range(items), item_seconds, work, control, members=crew, fewest=crew, most=most
+        )
         tail = np.sort(job.tails[job.tails > -np.inf])[-job.tail_size :]
         sums = Sums(job.run_records, self.count, self.quantities, self.plain)
         return Outcome(sums, tail, *((job.kept[0], job.kept[1:]) if self.keep else (None, None)))

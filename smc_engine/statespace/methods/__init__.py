@@ -1,0 +1,9 @@
+"""The filter's methods. Each is a small adapter on a model's step; see `Method`."""
+
+from smc_engine.statespace.methods.bootstrap import Bootstrap
+from smc_engine.statespace.methods.choice import choose_method, method_for
+from smc_engine.statespace.methods.exact import Exact
+from smc_engine.statespace.methods.method import Method, Shape
+from smc_engine.statespace.methods.sqmc import Sqmc
+
+__all__ = ["Bootstrap", "Exact", "Method", "Shape", "Sqmc", "choose_method", "method_for"]

@@ -1,0 +1,47 @@
+"""What a filter knows after some step, as a value that outlives the run."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc_engine.results import Array, Estimate
+
+
+@dataclass(frozen=True)
+class Window:
+    """The open window of the log-likelihood's error. See `kernels.lineages`."""
+
+    ends: list[int]
+    shares: list[float]
+    gains: list[float]
+    closed_squares: float
+
+    @property
+    def se(self) -> float:
+        batches, squares = (
+            len(self.gains),
+            self.closed_squares + float(np.sum(np.square(self.gains))),
+        )
+        return math.sqrt(squares * batches / (batches - 1)) if batches > 1 else math.nan
+
+
+@dataclass(frozen=True)
+class FilterState:
+    """A checkpoint stores one, a forecast starts from one, and a run can go back to one."""
+
+    steps: int  # taken since time 0
+    rows: dict[str, Array]  # the carried ones
+    log_weights: Array
+    log_likelihood: float
+    window: Window | None  # None if the run did not track its error
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a run noted at each of the steps that it took."""
+
+    log_likelihood_steps: Array  # exactly 0 where nothing was observed
+    ess: Array
+    effective_batches: Array
+    log_likelihood: Estimate  # since time 0
