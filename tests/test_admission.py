@@ -5,12 +5,12 @@ import json
 import threading
 import time
 import tracemalloc
-from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.deployment import AS_JOB, until
+from service import interrupts
 from service.app import create_app
 from service.capacity import MemoryBudget
 from service.interrupts import Interrupted, Interrupter
@@ -93,24 +93,40 @@ def test_a_job_can_be_cancelled_while_it_is_planned(endless, tmp_path):
         jobs.stop()
 
 
-def test_an_interruption_never_lands_outside_its_call():
-    interrupter, done, interruptions = Interrupter(), threading.Event(), 0
+def test_an_interruption_that_comes_as_the_call_ends_lands_inside_it(monkeypatch):
+    interrupter, decided = Interrupter(), threading.Event()
+    other, raise_in = threading.Thread(target=interrupter.interrupt), interrupts._raise_in
 
-    def keep_interrupting():
-        while not done.wait(0.0001):
-            interrupter.interrupt()
+    def late(*arguments):
+        decided.set()
+        time.sleep(0.1)
+        raise_in(*arguments)
 
-    (other := threading.Thread(target=keep_interrupting)).start()
-    try:
-        while interruptions < 100:
-            interruptions += 1
-            with suppress(Interrupted):
-                interrupter.call(lambda: sum(range(50)))
-                interruptions -= 1
-    finally:
-        done.set()
-        other.join()
-    assert interrupter.call(lambda: 7) == 7
+    monkeypatch.setattr(interrupts, "_raise_in", late)
+    try:  # not `pytest.raises`, which would also take a second one
+        outcome = interrupter.call(lambda: (other.start(), decided.wait()))
+    except Interrupted:
+        outcome = "interrupted"
+    other.join()
+    interrupter.interrupt()
+    assert (outcome, interrupter.call(lambda: 7)) == ("interrupted", 7)
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_a_swallowed_interruption_can_be_repeated_and_voids_the_result(attempts):
+    interrupter, swallowed = Interrupter(), []
+
+    def stubborn():
+        for _ in range(attempts):
+            try:
+                interrupter.interrupt()
+            except Interrupted:
+                swallowed.append(1)
+        return "perhaps wrong"
+
+    with pytest.raises(Interrupted):
+        interrupter.call(stubborn)
+    assert len(swallowed) == attempts
 
 
 @pytest.mark.parametrize("format", ["csv", "png"])
