@@ -73,7 +73,8 @@ class Histogram(Part):
     density: VectorOrMatrix
     """For two coordinates, a row for each bin of the first."""
     target_density: Omitted[Numbers] = None
-    """The normalized target at the bins' centres, for a continuous target at D = 1."""
+    """At D = 1, the target, normalized without the samples: at the bins' centres or, if it is
+    discrete, averaged over each bin."""
 
 
 class Estimates(Part):

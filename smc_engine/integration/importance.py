@@ -13,7 +13,7 @@ from smc_engine.integration.weighting.evidence import ConstantResult, from_logar
 from smc_engine.integration.weighting.histogram import Grid, Histogram, resolve_grid
 from smc_engine.integration.weighting.run import Design, Outcome
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits, check_length
-from smc_engine.results import Array, Estimate
+from smc_engine.results import Array, Estimate, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.sampling.pareto import pareto_k
@@ -74,12 +74,15 @@ def design_importance(
     return Design(density, family, count, functions, plain)
 
 
-def report_constant(design: Design, outcome: Outcome, seed: int, *, means: bool) -> ConstantResult:
+def report_constant(
+    design: Design, outcome: Outcome, seed: int, control: Control, *, means: bool
+) -> ConstantResult:
     """With `means`, the verdict covers the means and expectations too."""
     sums = outcome.sums
     k = pareto_k(outcome.tail, sums.hits[0])
     log_z = Estimate(float(sums.log_z[0]), float(sums.log_z_se[0]))
-    z, diagnostics = from_logarithm(log_z, verdict.problems(design, sums, k, means=means))
+    problems = verdict.problems(design, sums, k, control.span(1, 1), means=means)
+    z, diagnostics = from_logarithm(log_z, problems)
     return ConstantResult(
         seed=seed,
         N=design.count,
@@ -108,13 +111,16 @@ def _sample(design: Design, grid: Grid | None, seed: int, control: Control) -> I
             code="no_coverage",
         )
     estimates = map(Estimate, sums.mean[0, dimension:].tolist(), sums.se[0, dimension:].tolist())
+    constant = report_constant(design, outcome, seed, control, means=True)
+    histogram, remarks = grid.histogram(design, sums, control.span(1, 1)) if grid else (None, [])
+    diagnostics = diagnose([*constant.diagnostics.problems, *remarks])
     return ImportanceResult(
-        **vars(report_constant(design, outcome, seed, means=True)),
+        **vars(replace(constant, diagnostics=diagnostics)),
         estimator=ESTIMATORS[design.plain],
         mean=Estimates(sums.mean[0, :dimension], sums.se[0, :dimension]),
         sd=sums.sd[0, :dimension],
         expectations=dict(zip(design.expectations, estimates, strict=True)) or None,
-        histogram=grid.histogram(design, sums) if grid else None,
+        histogram=histogram,
         samples=None if outcome.samples is None else outcome.samples.T,
         log_weights=outcome.log_weights,
         weights=outcome.weights,
@@ -158,4 +164,6 @@ def importance_sampling(
     whole = grid.attach(design) if grid else design
     numbers = 3 * (dimension + whole.cells) + samples * design.count * (dimension + 3)
     cost = whole.cost() + Cost(2e-7 * numbers, RESULT_BYTES * numbers)
+    if grid:
+        cost += grid.target_cost(whole)
     return Plan(cost, lambda control: _sample(design, grid, chosen_seed, control))

@@ -16,7 +16,8 @@ METHODS = ("importance", "tempering")
 def _by_importance(design: Design, seed: int) -> Plan[ConstantResult]:
     def execute(control: Control) -> ConstantResult:
         check_coverage(design.target, design.proposal, control)
-        return report_constant(design, design.run(key_for(seed), control), seed, means=False)
+        outcome = design.run(key_for(seed), control)
+        return report_constant(design, outcome, seed, control, means=False)
 
     return Plan(design.cost(), execute)
 

@@ -82,7 +82,7 @@ def check_coverage(target: Density, proposal: Family, control: Control = UNLIMIT
     if not (count := _batch_size(proposal)):
         return
     score, watch = scorer(target, proposal), control.span(0, 0)
-    inside = sampler(target if isinstance(target, Family) else proposal)(count)
+    inside = sampler(target if isinstance(target, Family) else proposal)(count, 0, watch)
     if (hits := score(inside, control=watch)[0] > -np.inf).any():
         inside = inside[:, np.resize(np.flatnonzero(hits), count)]
     for points in _candidates(target, proposal, inside):

@@ -12,16 +12,20 @@ from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.translation import formula
 from smc_engine.errors import LimitError, SmcError, did_you_mean
 from smc_engine.integration.densities import Family, sampler, scorer
+from smc_engine.integration.densities.landmarks import IntractableError
+from smc_engine.integration.densities.quadrature import log_constant
 from smc_engine.integration.weighting.run import Design
 from smc_engine.integration.weighting.sums import Sums
-from smc_engine.results import Array
-from smc_engine.runtime.control import Control
+from smc_engine.results import Array, Problem
+from smc_engine.runtime.control import Control, Cost
 
 DEFAULT_BINS = 50
 MAX_CELLS = 250_000
 _FIELDS = ("bins", "range", "coordinates")
 _PILOT_SAMPLES, _PILOT_NUMBERS = 20_000, 2**20
 _LEFT_OUT = 0.001  # of the mass, on each side of a range that is chosen here
+_MAX_WHOLE_NUMBERS = 2**20  # whose probabilities are added up, bin by bin
+_TARGET_POINTS, _TARGET_BYTES = 300_000, 30e6
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Histogram:
     coordinates: tuple[int, ...]
     edges: Array | tuple[Array, ...]
     density: Array  # integrates to the share of the target that is within the edges
-    target_density: Array | None  # normalized, at the bins' centres; for a continuous D = 1
+    target_density: Array | None  # at D = 1: at the bins' centres, or if discrete, over each bin
 
 
 @dataclass(frozen=True)
@@ -81,18 +85,49 @@ class Grid:
             bins.append(most)
         return Grid(self.coordinates, tuple(bins), np.array(ranges), open=False)
 
-    def histogram(self, design: Design, sums: Sums) -> Histogram:
+    def _target_density(self, design: Design, control: Control) -> Array:
+        """What `density` should come to. It owes nothing to the samples, so it can expose them."""
+        target, discrete = design.target, design.proposal.discrete
+        (low, high), (bins,) = self.ranges[0], self.bins
+        width = (high - low) / bins
+        if not discrete:
+            points = np.linspace(low, high, bins + 1)[:-1] + width / 2
+        elif high - low <= _MAX_WHOLE_NUMBERS:
+            points = np.arange(np.ceil(low), np.floor(high) + 1)
+        else:
+            raise IntractableError(f"the bins hold over {_MAX_WHOLE_NUMBERS:,} whole numbers")
+        log_z = 0 if isinstance(target, Family) else log_constant(target, discrete, control)
+        scores = scorer(target)(points[None], 0, control)[0]
+        heights = np.where(np.isnan(scores), 0, np.exp(scores - log_z))
+        if not discrete:
+            return heights
+        cells = np.minimum((points - low) / (high - low) * bins, bins - 1).astype(int)
+        return np.asarray(np.bincount(cells, heights, bins) / width)
+
+    def target_cost(self, design: Design) -> Cost:
+        """Of `target_density`, for a target that is not unusually rough."""
+        target, discrete = design.target, design.proposal.discrete
+        if target.dimension > 1 or (isinstance(target, Family) and not discrete):
+            return Cost(0, 0)
+        return Cost(0.01 + _TARGET_POINTS * design.sample_seconds, _TARGET_BYTES)
+
+    def histogram(
+        self, design: Design, sums: Sums, control: Control
+    ) -> tuple[Histogram, list[Problem]]:
         pairs = zip(self.ranges, self.bins, strict=True)
         edges = tuple(np.linspace(low, high, bins + 1) for (low, high), bins in pairs)
-        target, exact = design.target, None
+        exact, remarks = None, []
         with np.errstate(all="ignore"):
             volume = np.prod(np.ptp(self.ranges, axis=1) / self.bins)
             density = sums.cell_masses[0, 1:].reshape(self.bins) / volume
-            if target.dimension == 1 and not design.proposal.discrete:
-                scores = scorer(target)([edges[0][:-1] + volume / 2])[0]
-                scores -= 0 if isinstance(target, Family) else sums.log_z[0]
-                exact = np.where(np.isnan(scores), 0, np.exp(scores))
-        return Histogram(self.coordinates, edges if len(edges) > 1 else edges[0], density, exact)
+            try:
+                if design.target.dimension == 1:
+                    exact = self._target_density(design, control)
+            except IntractableError as reason:
+                message = f"The histogram cannot show the target to compare with, since {reason}."
+                remarks.append(Problem("no_target_density", message, spoils=False))
+        shown = edges if len(edges) > 1 else edges[0]
+        return Histogram(self.coordinates, shown, density, exact), remarks
 
 
 def _pilot(design: Design, key: int, control: Control) -> tuple[Array, Array | None]:

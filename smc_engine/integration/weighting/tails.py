@@ -13,6 +13,7 @@ from smc_engine.integration.densities.families import Mixture
 from smc_engine.integration.weighting.run import Design
 from smc_engine.integration.weighting.sums import Sums
 from smc_engine.results import Array
+from smc_engine.runtime.control import Control
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.seeds import generator
 
@@ -40,7 +41,7 @@ def _unseen_mass(sums: Sums, log_weights: Array, masses: Array) -> Array:
     return np.asarray(masses[heavier] * -np.expm1(sums.log_z[0] - log_weights[heavier]))
 
 
-def unseen_shares(design: Design, sums: Sums) -> tuple[float, Array]:
+def unseen_shares(design: Design, sums: Sums, control: Control) -> tuple[float, Array]:
     """What the terms larger than any that was sampled add to Z (relative) and to each mean.
 
     It integrates over heavy-tailed points around the run's own mean. A NaN there counts as zero.
@@ -58,13 +59,14 @@ def unseen_shares(design: Design, sums: Sums) -> tuple[float, Array]:
         scale = np.maximum(sums.sd[0, :dimension, None], discrete)
         points = means[:dimension] + scale * standard
         points = points.round() if discrete else points
-        log_target, log_proposal, *values = evaluate(points)
+        log_target, log_proposal, *values = evaluate(points, 0, control)
         log_weights = log_target - log_proposal
         masses = np.exp(log_target - sums.log_z[0] + log_volumes + np.log(scale).sum())
         unseen = _unseen_mass(sums, log_weights, masses).sum()
         if isinstance(design.target, Mixture):  # its own draws find a mode however far it lies
             count = len(masses)
-            drawn = np.subtract(*evaluate(sampler(design.target)(count))[:2])
+            own = sampler(design.target)(count, 0, control)
+            drawn = np.subtract(*evaluate(own, 0, control)[:2])
             found = np.sort(_unseen_mass(sums, drawn, np.full(count, 1 / count)))
             unseen = max(unseen, found[:-2].sum())  # a point or two are chance
         deviations = np.abs(np.vstack([points, *values]) - means)

@@ -10,6 +10,7 @@ from smc_engine.integration.weighting.run import Design
 from smc_engine.integration.weighting.sums import Sums
 from smc_engine.integration.weighting.tails import unseen_shares
 from smc_engine.results import Array, Problem
+from smc_engine.runtime.control import Control
 
 MIN_ESS = 100
 # The usual 0.7 is too lax for error bars: the runs just below it are those that missed the tail.
@@ -108,14 +109,16 @@ def _undefined_means(design: Design, sums: Sums) -> Iterator[Problem]:
         )
 
 
-def problems(design: Design, sums: Sums, k: float, *, means: bool) -> Iterator[Problem]:
+def problems(
+    design: Design, sums: Sums, k: float, control: Control, *, means: bool
+) -> Iterator[Problem]:
     """With `means`, the verdict covers the means and expectations as well as Z."""
     if means and sums.hits[0]:
         yield from _undefined_means(design, sums)
     if problem := _weight_problem(design, sums, k):
         yield problem
         return
-    unseen_z, unseen_means = unseen_shares(design, sums)
+    unseen_z, unseen_means = unseen_shares(design, sums, control)
     if unseen_z > max(sums.log_z_se[0], 1e-9):
         yield Problem(
             "unsampled_tail",
