@@ -71,7 +71,10 @@ def coverage(case: Case, compute: Callable[..., Any], settings: Iterable[dict[st
 def main() -> None:
     count = int(sys.argv[1]) if sys.argv[1:] else 200
     seeds = [{"seed": seed} for seed in range(count)]
-    schemes = [{"resampling": SCHEMES[seed % 4], "seed": seed} for seed in range(4 * count)]
+    schemes = [
+        {"method": "bootstrap", "resampling": SCHEMES[seed % 4], "seed": seed}
+        for seed in range(4 * count)
+    ]
     print("N = 10,000: log-likelihood covered, means covered, marked reliable")
     for name, case in cases().items():
         rows = {"four schemes": coverage(case, particle_filter, schemes)}
