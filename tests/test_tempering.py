@@ -6,6 +6,7 @@ from scipy import stats
 
 from benchmarks.fitting import INTEGRALS
 from smc_engine import Control, Cost, LimitError, normalizing_constant
+from smc_engine.runtime import blocks
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import generator
 from smc_engine.sampling.guides import Guide
@@ -15,6 +16,14 @@ from smc_engine.sampling.tempering import Bridge, Effort, Pilot, log_mean, run_f
 from tests.oracles import assert_within
 
 NORMAL = {"family": "normal", "mean": 0, "sd": 1}
+# Averages over seeds that the tests do not use.
+USUAL_SE = {
+    "skewed": 0.018,
+    "correlated": 0.045,
+    "two modes": 0.029,
+    "banana": 0.018,
+    "D = 1000": 0.117,
+}
 
 
 def codes(result):
@@ -31,7 +40,8 @@ def test_hard_integrals_with_default_settings(post, name):
     request, exact = INTEGRALS[name]
     answer = post("normalizing-constant", **request, method="tempering", seed=1)
     assert_within(answer["log_Z"], exact)
-    assert answer["log_Z"]["se"] <= 0.3
+    # The se varies by about 20% from seed to seed, with a longer tail upwards.
+    assert 0.45 < answer["log_Z"]["se"] / USUAL_SE[name] < 1.8
     assert answer["diagnostics"]["reliable"]
     assert answer["method"] == "tempering"
 
@@ -93,9 +103,29 @@ def test_work_past_the_first_estimate_is_claimed():
         plan.run(Control(max_seconds=2 * plan.cost.seconds))
 
 
+def test_a_large_population_can_be_stopped_within_a_move():
+    scored, ticks = [], []
+
+    def score(points, _):
+        scored.append((len(ticks), points.size))
+        return np.zeros(points.shape[1]), -(points**2).sum(axis=0)
+
+    random, part = generator(1), Component(np.zeros((200, 1)), np.eye(200), 5.0)
+    population = Population(random.standard_normal((200, 20_000)), *np.zeros((2, 20_000)))
+    guide = Guide(Mixture(np.ones(1), (part,)), np.zeros((1, 1)))
+    Mover(population, score, 0.5, guide, lambda: ticks.append(1)).move(EVEN_ODDS, random)
+    ticks_before, sizes = zip(*scored, strict=True)
+    assert sum(sizes) == population.points.size > 2 * max(sizes)
+    assert len(set(ticks_before)) == len(scored)
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
 @pytest.mark.parametrize("diagonal", [False, True])
-def test_moves_keep_the_tilted_target_under_a_poor_guide(diagonal):
+def test_moves_keep_the_tilted_target_under_a_poor_guide(diagonal, in_blocks, monkeypatch):
     random, count = generator(1), 40_000
+    if in_blocks:
+        monkeypatch.setattr(blocks, "_BLOCK_SECONDS", 1e-3)
+        monkeypatch.setattr(blocks, "BLOCK_NUMBERS", 10_000)
     if diagonal:
         mixture = Mixture(np.ones(1), (Component(np.ones((2, 1)), np.array([0.6, 2.0]), 5.0),))
     else:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine.fitting.maximum import Peak
-from smc_engine.fitting.posterior import Sample, moments
+from smc_engine.fitting.parameters import Space
+from smc_engine.fitting.posterior import Sample, moments, value_rows
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Estimate, Problem
 from smc_engine.runtime.clouds import ISLANDS
@@ -17,6 +18,8 @@ from smc_engine.sampling.resampling import draw_ancestors
 from smc_engine.sampling.tempering import log_mean
 
 MIN_ESS = 200
+_TAIL_LEVELS = (0.005, 0.995)  # an sd that owes much to what lies beyond them is unsteady
+_SUMMARY_SECONDS = 1.5e-7  # of one value: mostly sorting
 _MAX_LIKELIHOOD_SE = 0.35  # of the average of the final runs; above it, one run dominates
 
 
@@ -50,12 +53,16 @@ def _quantiles(row: Array, weights: Array, levels: Sequence[float]) -> Array:
     return np.quantile(row, levels, weights=weights, method="inverted_cdf")
 
 
+def _values_at(space: Space, point: Array) -> dict[str, float]:
+    return dict(zip(space.names, space.values(point[:, None])[0][:, 0].tolist(), strict=True))
+
+
 def _sample_problems(
     objective: Objective, sample: Sample, wanted_ess: float, random: np.random.Generator
 ) -> Iterator[Problem]:
     if objective.skipped:
         skipped = np.hstack(objective.skipped)
-        densities = sample.proposal.log_density(skipped)
+        densities = sample.proposal.log_density(skipped, objective.meter.tick)
         edge = _quantiles(sample.log_proposal, normalized(sample.log_weights), [0.01])[0]
         if densities.max() > edge:
             objective.explain(skipped[:, densities.argmax()], random)
@@ -78,7 +85,7 @@ def _sample_problems(
 
 
 def _marginal_problems(
-    name: str, marginal: Marginal, row: Array, weights: Array
+    name: str, marginal: Marginal, row: Array, weights: Array, low: float, high: float
 ) -> Iterator[Problem]:
     if not math.isfinite(marginal.sd):
         yield Problem(
@@ -87,8 +94,7 @@ def _marginal_problems(
             spoils=False,
         )
         return
-    low, high = _quantiles(row, weights, [0.005, 0.995])
-    clipped = moments(np.clip(row, low, high)[None], weights)[2][0]
+    clipped = moments(np.clip(row, low, high), weights)[2]
     if marginal.sd > 1.5 * clipped > 0:
         yield Problem(
             "heavy_tail",
@@ -102,6 +108,7 @@ def _piled_up(objective: Objective, sample: Sample, weights: Array) -> Iterator[
     """Parameters whose density is highest at an end of their prior's interval."""
     space = objective.space
     for name, row in zip(space.free, sample.points, strict=True):
+        objective.meter.tick()
         for end, sign in (("lower", 1), ("upper", -1)) if space.bounds[name] == 2 else ():
             near, middle = 1 / (1 + np.exp(-_quantiles(sign * row, weights, [0.1, 0.5]).clip(-99)))
             if middle < 0.1 and near < 0.2 * middle:
@@ -113,6 +120,10 @@ def _piled_up(objective: Objective, sample: Sample, weights: Array) -> Iterator[
                 )
 
 
+def summary_seconds(names: int, count: int) -> float:
+    return names * (2e-4 + _SUMMARY_SECONDS * count)
+
+
 def describe_sample(
     objective: Objective,
     sample: Sample,
@@ -122,29 +133,30 @@ def describe_sample(
     random: np.random.Generator,
 ) -> Answer:
     space, weights = objective.space, normalized(sample.log_weights)
-    values = space.values(sample.points)[0]
-    names = space.estimated
-    rows = space.rows(values, names)
+    names, meter, weighty = space.estimated, objective.meter, weights > 0
+    meter.expect(summary_seconds(len(names), len(sample) + draws), share=1)
     problems = [*_sample_problems(objective, sample, wanted_ess, random)]
     problems += _piled_up(objective, sample, weights)
-    parameters = {}
-    for name, row, *summary in zip(names, rows, *moments(rows, weights), strict=True):
-        row, own = row[weights > 0], weights[weights > 0]
-        quantiles = dict(zip(levels, _quantiles(row, own, levels).tolist(), strict=True))
-        mean, se, sd, ess = map(float, summary)
-        parameters[name] = Marginal(mean, se, sd, min(ess, len(sample)), quantiles)
-        problems += _marginal_problems(name, parameters[name], row, own)
     key = draw_key(random)
     chosen = random.permutation(draw_ancestors(sample.log_weights, max(draws, 1), key))[:draws]
+    parameters, drawn, own = {}, {}, weights[weighty]
+    for name, whole in zip(names, value_rows(space, sample.points, names, meter.tick), strict=True):
+        meter.spend(summary_seconds(1, len(sample) + draws))
+        row, drawn[name] = whole[weighty], whole[chosen]
+        *found, low, high = _quantiles(row, own, [*levels, *_TAIL_LEVELS]).tolist()
+        mean, se, sd, ess = moments(row, own)
+        quantiles = dict(zip(levels, found, strict=True))
+        parameters[name] = Marginal(mean, se, sd, min(ess, len(sample)), quantiles)
+        problems += _marginal_problems(name, parameters[name], row, own, low, high)
     # The proposal is a smooth copy of the posterior, and so outvotes a lucky likelihood estimate.
     best = (sample.log_target + sample.log_proposal * (not objective.likelihood.exact)).argmax()
     return Answer(
-        dict(zip(space.names, values[:, best].tolist(), strict=True)),
+        _values_at(space, sample.points[:, best]),
         parameters,
         problems,
         log_evidence=log_mean(sample.log_weights),
         ess=sample.ess,
-        draws=dict(zip(names, rows[:, chosen], strict=True)),
+        draws=drawn,
     )
 
 
@@ -160,9 +172,7 @@ def _changes(objective: Objective, point: Array, directions: Array, names: Seque
 
 def describe_peak(objective: Objective, peak: Peak, random: np.random.Generator) -> Answer:
     space, exact, names = objective.space, objective.likelihood.exact, objective.space.estimated
-    values = dict(
-        zip(space.names, space.values(peak.point[:, None])[0][:, 0].tolist(), strict=True)
-    )
+    values = _values_at(space, peak.point)
     logs = objective.score(np.tile(peak.point[:, None], 1 if exact else ISLANDS), random)[1]
     log_likelihood = Estimate(float(logs[0]), 0.0) if exact else log_mean(logs)
     reach = np.linalg.norm(np.hstack([peak.spread, peak.flat]), axis=1)

@@ -5,13 +5,16 @@ longer changes, so it is exact up to Monte Carlo error whatever the filter's num
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from smc_engine.fitting.mirrors import cover_modes
+from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.search import Objective, locate
 from smc_engine.results import Array
+from smc_engine.runtime.blocks import BLOCK_NUMBERS, Tick, by_blocks
 from smc_engine.sampling.mixtures import (
     Mixture,
     effective_size,
@@ -29,10 +32,12 @@ _PARAMETER_SHARE = 0.75  # of the wanted effective sample size, that each parame
 _MAX_LEARNING_ROUNDS = 12
 _REMEMBERED_ROUNDS = 5
 _MAX_SURPLUS = 2.5  # a heavy-tailed parameter may never reach its share
+_REFIT_ARRAYS = 7  # of the pooled points' size, alive at once while a mixture is fitted
 _ATTEMPTS = 3
 _MAX_DRAWS = 500_000
 _MIN_DRAWS = 1500  # taken even if they cost more than
 _SAMPLING_SECONDS = 40.0
+_MAX_PASSES = 16  # over a sample, to get its values: more would take less memory, and longer
 
 
 @dataclass(frozen=True)
@@ -62,15 +67,46 @@ class Sample:
         )
 
 
-def moments(values: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
-    """Each row's mean, its standard error, sd and effective sample size."""
-    values, weights = values[:, weights > 0], weights[weights > 0]
+def moments(values: Array, weights: Array) -> tuple[float, float, float, float]:
+    """The mean, its standard error, the sd and the effective sample size."""
+    values, weights = values[weights > 0], weights[weights > 0]
     with np.errstate(all="ignore"):
         mean = values @ weights
-        squares = (values - mean[:, None]) ** 2
+        squares = (values - mean) ** 2
         variance, error = squares @ weights, squares @ weights**2
-        ess = np.where(error > 0, variance / error, 1 / (weights @ weights))
-    return mean, np.sqrt(error), np.sqrt(variance), np.where(np.isfinite(error), ess, np.nan)
+        ess = float(variance / error if error > 0 else 1 / (weights @ weights))
+    return float(mean), math.sqrt(error), math.sqrt(variance), ess if error < np.inf else math.nan
+
+
+def _point_numbers(space: Space) -> int:
+    """What drawing and scoring a point needs room for."""
+    return 2 * len(space.names) + 4 * len(space.free) + 20
+
+
+def _group_size(names: int, count: int) -> int:
+    return min(names, max(BLOCK_NUMBERS // 4 // count, math.ceil(names / _MAX_PASSES)))
+
+
+def sample_bytes(space: Space, count: int) -> float:
+    """The most that a sample of `count` draws takes, as it grows and as it is described."""
+    numbers = count * (2 * len(space.free) + _group_size(len(space.estimated), count) + 16)
+    return 8 * (numbers + min(count * _point_numbers(space), BLOCK_NUMBERS))
+
+
+def value_rows(space: Space, points: Array, names: Sequence[str], tick: Tick) -> Iterator[Array]:
+    """The values of each of `names` at `points`. Only a few rows are in memory at a time."""
+    count = points.shape[1]
+    size = _group_size(len(names), count)
+
+    def rows_of(group: Sequence[str]) -> Array:
+        def of_block(own: slice) -> list[Array]:
+            return [space.rows(space.values(points[:, own])[0], group)]
+
+        return by_blocks(of_block, count, tick, numbers=count * _point_numbers(space))[0]
+
+    for first in range(0, len(names), size):
+        # Copies, so that the caller's last row does not keep its whole group alive.
+        yield from map(np.copy, rows_of(names[first : first + size]))
 
 
 class _Sampler:
@@ -78,15 +114,31 @@ class _Sampler:
         self.objective, self.random = objective, random
         self.dimension = len(objective.space.free)
         self.rounds: list[Sample] = []
+        self._held_before = objective.meter.held
 
     def seconds(self, count: int) -> float:
         return self.objective.likelihood.cost(count).seconds + 2e-7 * count * self.dimension
 
     def draw(self, proposal: Mixture, count: int) -> Sample:
-        points = proposal.draw(count, self.random)
-        self.objective.meter.spend(2e-7 * count * self.dimension)
-        log_prior, log_likelihood = self.objective.score(points, self.random)
-        return Sample(proposal, points, log_prior + log_likelihood, proposal.log_density(points))
+        objective = self.objective
+
+        def draw_block(own: slice) -> tuple[Array, Array, Array]:
+            points = proposal.draw(own.stop - own.start, self.random)
+            objective.meter.spend(2e-7 * points.size)
+            log_prior, log_likelihood = objective.score(points, self.random)
+            return points, log_prior + log_likelihood, proposal.log_density(points)
+
+        numbers = count * _point_numbers(objective.space)
+        return Sample(proposal, *by_blocks(draw_block, count, objective.meter.tick, 0, numbers))
+
+    def make_room(self, count: int) -> None:
+        """Claim the memory for a sample of `count` draws, beside those of earlier rounds."""
+        earlier = 8 * (self.dimension + 2) * sum(map(len, self.rounds))
+        self.hold(earlier + sample_bytes(self.objective.space, count))
+
+    def hold(self, memory: float) -> None:
+        self.objective.meter.held = self._held_before + memory
+        self.objective.meter.spend(0)
 
     def choose_particles(self, points: Array) -> None:
         likelihood = self.objective.likelihood
@@ -105,8 +157,9 @@ class _Sampler:
         They are weighed as draws from the mixture of those rounds' proposals (Cornuet et al. 2012).
         """
         self.rounds = rounds = [*self.rounds, latest][-_REMEMBERED_ROUNDS:]
-        pooled = sum(rounds[1:], rounds[0])
-        parts = [math.log(len(r)) + r.proposal.log_density(pooled.points) for r in rounds]
+        self.hold(8 * sum(map(len, rounds)) * (_REFIT_ARRAYS * self.dimension + 40))
+        pooled, tick = sum(rounds[1:], rounds[0]), self.objective.meter.tick
+        parts = [math.log(len(r)) + r.proposal.log_density(pooled.points, tick) for r in rounds]
         log_proposal = log_sum(np.array(parts))
         alive, enough = int(np.sum(pooled.log_target > -np.inf)), 10 * (self.dimension + 1)
         if alive <= enough:
@@ -117,7 +170,7 @@ class _Sampler:
             # Flattened, a few heavy draws pull the proposal their way without collapsing it.
             power = next_rise(log_weights, 1.0, enough / alive)
             self.objective.meter.spend(fitting_seconds(self.dimension, len(pooled)))
-            return fit_mixture(pooled.points, power * log_weights)
+            return fit_mixture(pooled.points, power * log_weights, tick)
 
         # A warmer posterior reaches down the funnels and ridges that carry the means' errors.
         tails = fitted(1 - 0.55 * min(1, math.sqrt(3 / self.dimension)))
@@ -130,6 +183,7 @@ class _Sampler:
         count, efficiency = min(count, 15_000), 0.0
         self.objective.meter.expect(2 * self.seconds(count), share=0.25)
         for _ in range(_MAX_LEARNING_ROUNDS):
+            self.make_room(count)
             sample = self.draw(proposal, count)
             proposal, ess = self.refit(sample)
             before, efficiency = efficiency, sample.ess / count
@@ -142,18 +196,18 @@ class _Sampler:
     def worst_ess(self, sample: Sample) -> float:
         if not sample.ess:
             return 0.0
-        space = self.objective.space
-        values = space.rows(space.values(sample.points)[0], space.free)
-        each = moments(values, normalized(sample.log_weights))[3]
-        return float(np.nanmin([sample.ess, *each / _PARAMETER_SHARE]))
+        space, weights = self.objective.space, normalized(sample.log_weights)
+        rows = value_rows(space, sample.points, space.free, self.objective.meter.tick)
+        each = [moments(row, weights)[3] / _PARAMETER_SHARE for row in rows]
+        return float(np.nanmin([sample.ess, *each]))
 
     def collect(self, proposal: Mixture, efficiency: float, wanted: float) -> tuple[Sample, bool]:
         """Fresh draws, and whether a better proposal is worth another attempt."""
         affordable = int(_SAMPLING_SECONDS * 1000 / self.seconds(1000))
         most = min(max(affordable, _MIN_DRAWS), _MAX_DRAWS)
         planned = min(most, math.ceil(wanted / efficiency))
-        memory = 8 * min(most, 6 * planned) * (6 * len(self.objective.space.names) + 40)
-        self.objective.meter.expect(self.seconds(planned), 0.9, memory)
+        self.objective.meter.expect(self.seconds(planned), 0.9)
+        self.make_room(planned)
         sample = self.draw(proposal, max(100, planned * 2 // 3))
         while (ess := self.worst_ess(sample)) < wanted:
             # One huge weight shows a region that the proposal misses. More draws cure that slowly.
@@ -163,7 +217,9 @@ class _Sampler:
             if sample.ess > _MAX_SURPLUS * wanted:
                 break
             growth = min(1.05 * wanted / ess - 1, 0.5)
-            sample += self.draw(proposal, min(most - len(sample), math.ceil(growth * len(sample))))
+            more = min(most - len(sample), math.ceil(growth * len(sample)))
+            self.make_room(len(sample) + more)
+            sample += self.draw(proposal, more)
         return sample, False
 
 

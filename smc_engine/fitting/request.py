@@ -13,13 +13,14 @@ from smc_engine.fitting.answers import Answer, Marginal, Maximizer
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.maximum import climb
 from smc_engine.fitting.parameters import Space, with_priors
-from smc_engine.fitting.posterior import sample_posterior
-from smc_engine.fitting.search import Objective, expected_seconds, start_values
+from smc_engine.fitting.posterior import sample_bytes, sample_posterior
+from smc_engine.fitting.search import Objective, expected_seconds, population_size, start_values
 from smc_engine.language.lines import read_lines
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.runtime.cores import get_threads
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import choose_seed, generator
 from smc_engine.statespace import inputs, labels, verdict
@@ -29,6 +30,7 @@ METHODS = ("posterior", "mle")
 DEFAULT_LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
 DEFAULT_DRAWS, MAX_DRAWS = 1000, 10**6
 DEFAULT_ESS, DEFAULT_EXACT_ESS, MAX_ESS = 1500, 10_000, 100_000
+_SEARCH_ARRAYS = 12  # of the population's size, alive at once while it is fitted and moved
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,23 @@ def _maximize(
     return answers.describe_peak(objective, climb(objective, point, random), random)
 
 
+def _space_bytes(space: Space) -> float:
+    """Each thread has a row of 512 lanes for each value."""
+    return 8 * 512 * len(space.names) * get_threads()
+
+
+def _working_cost(space: Space, likelihood: Likelihood, wanted_ess: int | None) -> Cost:
+    """The search, and the least sample that can reach `wanted_ess`. A fit claims more as it goes."""
+    dimension, thorough = len(space.free), wanted_ess is not None
+    population = population_size(likelihood, dimension, thorough)
+    seconds = expected_seconds(likelihood, dimension, thorough)
+    memory = 8.0 * population * (len(space.names) + _SEARCH_ARRAYS * dimension + 60)
+    if wanted_ess:
+        seconds += answers.summary_seconds(len(space.estimated), wanted_ess)
+        memory = max(memory, sample_bytes(space, wanted_ess))
+    return Cost(seconds, memory + likelihood.cost(population).bytes)
+
+
 @Computation
 def fit(
     model: ModelLike = inputs.DEFAULT_MODEL,
@@ -187,13 +206,14 @@ def fit(
         check_levels(DEFAULT_LEVELS if quantiles is None else quantiles),
         choose_seed(seed),
     )
-    cost = Cost(
-        expected_seconds(planned, len(space.free), not mle),
-        planned.cost(1000).bytes + RESULT_BYTES * count * len(space.estimated),
-    )
+    names = len(space.estimated)
+    answer_bytes = RESULT_BYTES * names * (4 + (0 if mle else count + len(levels)))
+    held = answer_bytes + _space_bytes(space)
+    cost = _working_cost(space, planned, None if mle else wanted) + Cost(0, held)
 
     def execute(control: Control) -> Fit:
         likelihood, random, meter = Likelihood(data), generator(chosen), Meter(control, cost)
+        meter.held = held
         if mle:
             answer = _maximize(space, start or {}, likelihood, random, meter)
         else:

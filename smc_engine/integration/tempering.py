@@ -124,14 +124,14 @@ def by_tempering(
     cost = Cost(move_seconds * (particles + pilots), space)
 
     def execute(control: Control) -> ConstantResult:
-        check_coverage(target, proposal)
+        check_coverage(target, proposal, control)
         meter, draw, evaluate = Meter(control, cost), sampler(proposal), Evaluator(program)
 
         def score(points: Array, _: np.random.Generator) -> tuple[Array, Array]:
             log_base, log_ratio = evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
             return log_base, log_ratio
 
-        bridge = Bridge(lambda size, random: draw(size, draw_key(random)), score)
+        bridge = Bridge(lambda size, random: draw(size, draw_key(random), meter.spend(0)), score)
         meter.expect(move_seconds * pilots, share=pilots / (pilots + particles))
         pilot = Pilot(bridge, effort, generator(seed, Purpose.TEMPERING_PILOT), meter)
         while pilot.alive and pilot.temperature < 1:

@@ -10,9 +10,11 @@ class Meter:
         """`cost` has been claimed already."""
         self._control, self._claimed = control, cost
         self.spent = 0.0
+        self.held = 0.0  # bytes that stay in use beside each piece of work's own
         self._work, self._progress = (0.0, 1.0), (0.0, 0.0)
 
     def _claim(self, seconds: float, memory: float) -> None:
+        memory += self.held
         if seconds > self._claimed.seconds or memory > self._claimed.bytes:
             wanted = Cost(max(seconds, self._claimed.seconds), max(memory, self._claimed.bytes))
             self._control.claim(wanted)
@@ -23,9 +25,13 @@ class Meter:
         (first, last), (start, end) = self._work, self._progress
         return start + (end - start) * min(1.0, (self.spent - first) / max(last - first, 1e-12))
 
-    def expect(self, seconds: float, share: float, memory: float = 0) -> None:
+    def tick(self) -> None:
+        """Report progress in the middle of a piece of work, so that it can be stopped."""
+        self._control.on_progress(self.done)
+
+    def expect(self, seconds: float, share: float) -> None:
         """Announce the next phase, which takes `share` of the progress that is left."""
-        self._claim(self.spent + seconds, memory)
+        self._claim(self.spent + seconds, 0)
         self._progress = self.done, self.done + share * (1 - self.done)
         self._work = self.spent, self.spent + seconds
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.results import Array
+from smc_engine.runtime.blocks import Tick, unwatched
 from smc_engine.sampling.mixtures import (
     MAX_FULL_DIMENSION,
     Component,
@@ -32,12 +33,16 @@ class Guide:
     mixture: Mixture
     log_favours: Array  # a column, with a row for each component
 
-    def log_tilt(self, points: Array) -> Array:
+    def log_tilt(self, points: Array, tick: Tick = unwatched) -> Array:
         """The favoured mixture's density over the plain one's."""
         if not self.log_favours.any():
             return np.zeros(points.shape[1])
-        parts = self.mixture.log_parts(self.mixture.distances(points))
-        return log_sum(parts + self.log_favours) - log_sum(parts)
+
+        def tilt(distances: Array) -> Array:
+            parts = self.mixture.log_parts(distances)
+            return log_sum(parts + self.log_favours) - log_sum(parts)
+
+        return self.mixture.each_point(tilt, points, tick)
 
     def stray_mass(self, points: Array, log_target: Array, before: Array) -> float:
         """The share of the target that moved points have found at the edges of those `before`."""
@@ -77,11 +82,14 @@ def _patch(mixture: Mixture, points: Array, weights: Array, log_target: Array) -
     return known.blend(Mixture(np.ones(1), (patch,)), min(0.5, float(weights[odd].sum())))
 
 
-def fit_guide(points: Array, log_weights: Array, log_target: Array, log_tilt: Array) -> Guide:
+def fit_guide(
+    points: Array, log_weights: Array, log_target: Array, log_tilt: Array, tick: Tick
+) -> Guide:
     """The weighted points follow the target times the previous stage's tilt."""
-    tilted, weights = fit_mixture(points, log_weights), normalized(log_weights)
+    tilted, weights = fit_mixture(points, log_weights, tick), normalized(log_weights)
     kept = weights > 1e-3 / len(weights)
     for _ in range(_MAX_PATCHES if len(points) <= MAX_FULL_DIMENSION else 0):
+        tick()
         patched = _patch(tilted, points[:, kept], weights[kept], (log_target + log_tilt)[kept])
         if not patched:
             break

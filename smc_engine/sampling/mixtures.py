@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.results import Array
+from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 
 MAX_COMPONENTS = 8
 MAX_FULL_DIMENSION = 256  # above it, coordinates are taken as uncorrelated
@@ -80,8 +82,15 @@ class Mixture:
         logs = [part.log_density(row) for part, row in zip(self.components, distances, strict=True)]
         return np.asarray(np.log(self.shares)[:, None] + logs)
 
-    def log_density(self, points: Array) -> Array:
-        return log_sum(self.log_parts(self.distances(points)))
+    def each_point(self, compute: Callable[[Array], Array], points: Array, tick: Tick) -> Array:
+        """`compute(distances)`, for any number of points."""
+        count, size = points.shape[1], len(points) + 4 * len(self.components)
+        return by_blocks(
+            lambda own: [compute(self.distances(points[:, own]))], count, tick, numbers=count * size
+        )[0]
+
+    def log_density(self, points: Array, tick: Tick = unwatched) -> Array:
+        return self.each_point(lambda distances: log_sum(self.log_parts(distances)), points, tick)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         labels = random.choice(len(self.shares), count, p=self.shares)
@@ -121,9 +130,13 @@ def _shrink(values: Array, noise: Array | float) -> Array:
     return np.asarray(values - noise / spread * (values - average))
 
 
-def _fit_diagonal(points: Array, weights: Array, size: float) -> Component:
-    mean, _, variances = _moments(points, weights)
-    centre = _shrink(mean[:, 0], variances / size)
+def _fit_diagonal(points: Array, weights: Array, size: float, tick: Tick) -> Component:
+    def of_rows(rows: slice) -> tuple[Array, Array]:
+        mean, _, variances = _moments(points[rows], weights)
+        return mean[:, 0], variances
+
+    means, variances = by_blocks(of_rows, len(points), tick, numbers=points.size)
+    centre = _shrink(means, variances / size)
     scales = np.exp(_shrink(np.log(variances), 2 / size) / 2)
     return Component(centre[:, None], scales, _degrees_of_freedom(len(points)))
 
@@ -141,15 +154,17 @@ def _fit_full(points: Array, weights: Array, size: float) -> Component:
     )
 
 
-def _split(points: Array, memberships: Array) -> Array:
+def _split(points: Array, memberships: Array, tick: Tick) -> Array:
     """Cut a component in two across the direction in which it is furthest from normal."""
     best = -1.0, 0, np.zeros(points.shape[1], bool)
     for label, row in enumerate(memberships):
+        tick()
         weights = row / row.sum()
         _, offsets, variances = _moments(points, weights)
         standard = offsets / np.sqrt(variances)[:, None]
         lengths, axes = np.linalg.eigh((standard * weights) @ standard.T)
         views = np.vstack([standard, axes.T @ standard / np.sqrt(abs(lengths) + 1e-12)[:, None]])
+        tick()
         squares = np.minimum(views * views, 1e6)
         skew, kurtosis = (squares * views) @ weights, (squares * squares) @ weights
         # Kurtosis less squared skew is 3 for a normal, and falls to 1 for two separate clusters.
@@ -165,7 +180,7 @@ def _split(points: Array, memberships: Array) -> Array:
 
 
 def _refine(
-    points: Array, weights: Array, memberships: Array, size: float, price: float
+    points: Array, weights: Array, memberships: Array, size: float, price: float, tick: Tick
 ) -> tuple[Mixture, Array, float] | None:
     """Expectation-maximization: the mixture, the new memberships and the mean log-density."""
     score = -math.inf
@@ -173,12 +188,12 @@ def _refine(
         shares = memberships.sum(axis=1)
         if shares.min() * size < 2 * len(points) + 4:
             return None
-        parts = [
-            _fit_full(points, row / share, share * size)
-            for row, share in zip(memberships, shares, strict=True)
-        ]
+        parts = []
+        for row, share in zip(memberships, shares, strict=True):
+            tick()
+            parts.append(_fit_full(points, row / share, share * size))
         mixture = Mixture(shares / shares.sum(), tuple(parts))
-        logs = mixture.log_parts(mixture.distances(points))
+        logs = mixture.each_point(mixture.log_parts, points, tick)
         totals = log_sum(logs)
         memberships, before, score = weights * np.exp(logs - totals), score, float(totals @ weights)
         if score - before < 2e-3 + price / 15:
@@ -186,27 +201,27 @@ def _refine(
     return mixture, memberships, score
 
 
-def fit_mixture(points: Array, log_weights: Array) -> Mixture:
+def fit_mixture(points: Array, log_weights: Array, tick: Tick = unwatched) -> Mixture:
     """Add correlations, and then components, while they pay for their parameters (Akaike 1974)."""
     weights, dimension = normalized(log_weights), len(points)
     size = float(1 / (weights @ weights))
     if not (kept := weights > 1e-6 / size).all() and dimension <= MAX_FULL_DIMENSION:
         points, weights = points[:, kept], weights[kept] / weights[kept].sum()
     if dimension > MAX_FULL_DIMENSION:
-        return Mixture(np.ones(1), (_fit_diagonal(points, weights, size),))
+        return Mixture(np.ones(1), (_fit_diagonal(points, weights, size, tick),))
     price = (dimension + 1) * (dimension + 2) / 2 / size
     whole = _fit_full(points, weights, size)
     if dimension > _ALWAYS_FULL_DIMENSION:
-        diagonal = _fit_diagonal(points, weights, size)
+        diagonal = _fit_diagonal(points, weights, size, tick)
         if diagonal.log_volume - whole.log_volume < price:
             return Mixture(np.ones(1), (diagonal,))
     if (stride := int(size / (_ENOUGH_POINTS * (dimension + 1)))) > 1:
         points, weights = points[:, ::stride].copy(), weights[::stride] / weights[::stride].sum()
         size, price = size / stride, price * stride
     mixture, memberships = Mixture(np.ones(1), (whole,)), weights[None]
-    score = float(mixture.log_density(points) @ weights)
+    score = float(mixture.log_density(points, tick) @ weights)
     while len(memberships) < MAX_COMPONENTS:
-        larger = _refine(points, weights, _split(points, memberships), size, price)
+        larger = _refine(points, weights, _split(points, memberships, tick), size, price, tick)
         if larger is None or larger[2] - score < price + 0.01:
             break
         mixture, memberships, score = larger

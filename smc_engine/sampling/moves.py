@@ -16,6 +16,7 @@ from smc_engine.compiler.assembler import assemble
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.translation import formula
 from smc_engine.results import Array
+from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.seeds import draw_key
 from smc_engine.sampling.guides import Guide
@@ -29,6 +30,7 @@ Score: TypeAlias = Callable[[Array, np.random.Generator], tuple[Array, Array]]
 STRIDES = np.array([1.0, 0.95, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015])
 _KEPT = np.sqrt(1 - STRIDES**2)
 EVEN_ODDS = np.full(len(STRIDES), 1 / len(STRIDES))
+_COPYING_SECONDS = 1e-8  # of one number, into fresh memory
 
 
 @dataclass
@@ -40,9 +42,13 @@ class Population:
     def log_target(self, temperature: float) -> Array:
         return self.log_base + temperature * self.log_likelihood
 
-    def select(self, indices: NDArray[np.int64]) -> "Population":
-        points = self.points.take(indices, axis=1)
-        return Population(points, self.log_base[indices], self.log_likelihood[indices])
+    def select(self, indices: NDArray[np.int64], tick: Tick) -> "Population":
+        def take(own: slice) -> list[Array]:
+            arrays = self.points, self.log_base, self.log_likelihood
+            return [array.take(indices[own], axis=-1) for array in arrays]
+
+        seconds = _COPYING_SECONDS * len(indices) * (len(self.points) + 2)
+        return Population(*by_blocks(take, len(indices), tick, seconds))
 
 
 def _diagonal_step(part: Component) -> Evaluator:
@@ -66,24 +72,33 @@ class Mover:
     """Moves a population in place, and leaves base × likelihood^temperature × tilt invariant."""
 
     def __init__(
-        self, population: Population, score: Score, temperature: float, guide: Guide
+        self,
+        population: Population,
+        score: Score,
+        temperature: float,
+        guide: Guide,
+        tick: Tick = unwatched,
     ) -> None:
         self._population, self._score = population, score
         self._temperature, self._mixture = temperature, (mixture := guide.mixture)
-        self._log_favours = guide.log_favours
-        self._distances = mixture.distances(population.points)
+        self._log_favours, self._tick = guide.log_favours, tick
+        self._distances = mixture.each_point(np.asarray, population.points, tick)
         first = mixture.components[0]
         self._diagonal = _diagonal_step(first) if first.factor.ndim == 1 else None
 
     def _propose(
-        self, strides: NDArray[np.int64], memberships: Array, random: np.random.Generator
+        self,
+        block: slice,
+        strides: NDArray[np.int64],
+        memberships: Array,
+        random: np.random.Generator,
     ) -> tuple[Array, Array]:
         """The new points and their distances."""
-        mixture, points, local = self._mixture, self._population.points, strides > 0
+        mixture, points, local = self._mixture, self._population.points[:, block], strides > 0
         shares = normalized(np.log(mixture.shares)[:, None] + self._log_favours)
         labels = choose_rows(np.where(local, memberships, shares), random)
         df = np.array([part.df for part in mixture.components])[labels]
-        distances = self._distances[labels, np.arange(len(labels))]
+        distances = self._distances[:, block][labels, np.arange(len(labels))]
         variances = (df + local * distances) / random.chisquare(df + local * len(points))
         kept, spread = _KEPT[strides], STRIDES[strides] * np.sqrt(variances)
         if self._diagonal:
@@ -96,27 +111,44 @@ class Mover:
             moved[:, own] = part.centre + drift + part.colour(moved[:, own])
         return moved, mixture.distances(moved)
 
-    def move(self, odds: Array, random: np.random.Generator) -> tuple[Array, Array]:
-        """One move each, with strides drawn by `odds`.
-
-        Returns how many particles tried each stride, and the sum of the shares of their positions
-        that they forgot by it.
-        """
-        now, mixture = self._population, self._mixture
-        parts = mixture.log_parts(self._distances)
+    def _move_block(self, block: slice, odds: Array, random: np.random.Generator) -> list[Array]:
+        """The block's points, scores and distances after a move, its strides, and which it took."""
+        whole, mixture, before = self._population, self._mixture, self._distances[:, block]
+        now = Population(whole.points[:, block], whole.log_base[block], whole.log_likelihood[block])
+        parts = mixture.log_parts(before)
         log_reference = log_sum(parts)  # the tilted target over the favoured mixture has no tilt
         strides = random.choice(len(odds), len(log_reference), p=odds)
-        points, distances = self._propose(strides, normalized(parts + self._log_favours), random)
+        memberships = normalized(parts + self._log_favours)
+        points, distances = self._propose(block, strides, memberships, random)
         log_base, log_likelihood = self._score(points, random)
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two dead points, rejects
             log_ratio = self._temperature * (log_likelihood - now.log_likelihood)
             log_ratio += log_base - now.log_base
             log_ratio += log_reference - log_sum(mixture.log_parts(distances))
         accepted = -random.standard_exponential(len(strides)) < log_ratio
-        now.points = np.where(accepted, points, now.points)
-        now.log_base = np.where(accepted, log_base, now.log_base)
-        now.log_likelihood = np.where(accepted, log_likelihood, now.log_likelihood)
-        self._distances = np.where(accepted, distances, self._distances)
+        return [
+            np.where(accepted, points, now.points),
+            np.where(accepted, log_base, now.log_base),
+            np.where(accepted, log_likelihood, now.log_likelihood),
+            np.where(accepted, distances, before),
+            strides.astype(float),
+            accepted.astype(float),
+        ]
+
+    def move(self, odds: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """One move each, with strides drawn by `odds`.
+
+        Returns how many particles tried each stride, and the sum of the shares of their positions
+        that they forgot by it.
+        """
+        now, count = self._population, len(self._population.log_base)
+        now.points, now.log_base, now.log_likelihood, self._distances, drawn, accepted = by_blocks(
+            lambda block: self._move_block(block, odds, random),
+            count,
+            self._tick,
+            moving_seconds(self._mixture, count),
+        )
+        strides = drawn.astype(int)
         tried = np.bincount(strides, minlength=len(odds)).astype(float)
         return tried, np.bincount(strides, accepted, len(odds)) * (1 - _KEPT)
 

@@ -116,17 +116,17 @@ class Pilot:
 
     def _start(self) -> Population:
         """Points of the base that have a likelihood: `count` of them, unless there are none."""
-        count, found = self._effort.count, list[Population]()
+        count, tick, found = self._effort.count, self._meter.tick, list[Population]()
         while len(found) < _MAX_STARTS and sum(len(p.log_base) for p in found) < count / 2:
             batch = self._bridge.populate(count, self._random)
-            found.append(batch.select(np.flatnonzero(batch.log_likelihood > -np.inf)))
+            found.append(batch.select(np.flatnonzero(batch.log_likelihood > -np.inf), tick))
         whole = Population(
             np.hstack([part.points for part in found]),
             np.hstack([part.log_base for part in found]),
             np.hstack([part.log_likelihood for part in found]),
         )
         self.alive = len(whole.log_base) > 1
-        return whole.select(np.arange(count) % len(whole.log_base)) if self.alive else whole
+        return whole.select(np.arange(count) % len(whole.log_base), tick) if self.alive else whole
 
     def advance(self) -> None:
         now = self.population
@@ -167,14 +167,16 @@ class Pilot:
 
     def _move(self, log_weights: Array) -> Stage:
         """Fit a guide, resample, and move."""
-        effort, random, now = self._effort, self._random, self.population
+        effort, random, now, tick = self._effort, self._random, self.population, self._meter.tick
         self._meter.spend(fitting_seconds(*now.points.shape))
-        guide = fit_guide(now.points, log_weights, now.log_target(self.temperature), self._log_tilt)
+        guide = fit_guide(
+            now.points, log_weights, now.log_target(self.temperature), self._log_tilt, tick
+        )
         log_weights = log_weights + guide.log_tilt(now.points) - self._log_tilt
-        before, now = now.points, now.select(_resample(log_weights, random))
+        before, now = now.points, now.select(_resample(log_weights, random), tick)
         self.population = now
         low, height, high = np.quantile(now.log_target(self.temperature), [0.25, 0.5, 0.75])
-        mover = Mover(now, self._bridge.score, self.temperature, guide)
+        mover = Mover(now, self._bridge.score, self.temperature, guide, tick)
         odds = self.stages[-1].odds if self.stages else EVEN_ODDS
         record, memory, moves = np.zeros((2, len(odds))), 1.0, 0
         while memory > effort.memory and moves < effort.max_moves:
@@ -223,19 +225,20 @@ def run_frozen(
             ess, hardest = size, log_weights
         log_weights = log_weights - log_tilt
         if stage is not stages[-1]:
-            log_weights += stage.guide.log_tilt(now.points)
+            log_weights += stage.guide.log_tilt(now.points, meter.tick)
         temperature, ancestors = stage.temperature, np.arange(count)
         for island, own in enumerate(members):
+            meter.tick()
             log_constants[island] += log_sum(log_weights[own]) - math.log(len(own))
             if log_constants[island] > -np.inf:
                 ancestors[own] = own[_resample(log_weights[own], random)]
         if stage is not stages[-1]:
-            now = now.select(ancestors)
-            mover = Mover(now, bridge.score, temperature, stage.guide)
+            now = now.select(ancestors, meter.tick)
+            mover = Mover(now, bridge.score, temperature, stage.guide, meter.tick)
             for _ in range(stage.moves):
                 meter.spend(moving_seconds(stage.guide.mixture, count))
                 mover.move(stage.odds, random)
-            log_tilt = stage.guide.log_tilt(now.points)
+            log_tilt = stage.guide.log_tilt(now.points, meter.tick)
     return Tempered(log_constants, nonzero, ess, _tail_shape(hardest))
 
 

@@ -1,8 +1,7 @@
 """Plans a study's cells, runs them, and judges the outcome."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from smc_engine.results import Diagnostics, Problem, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.studies.grid import Request, expand
+from smc_engine.studies.planning import Planner, blaming, cell_seconds, describe
 from smc_engine.studies.summaries import Spread, slope, summarize
 from smc_engine.studies.tasks import IGNORED, IGNORED_SILENTLY, TASKS, Replication, beside
 
@@ -39,22 +39,6 @@ class StudyResult:
     diagnostics: Diagnostics
 
 
-def _name(settings: Mapping[str, Any]) -> str:
-    named = ", ".join(f"{name[:60]} = {str(value)[:60]}" for name, value in settings.items())
-    return f"the cell with {named}" if settings else "the study"
-
-
-@contextmanager
-def _blaming(settings: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except SmcError as error:
-        if settings and error.code not in ("work_limit", "memory_limit"):
-            error.detail = f"In {_name(settings)}: {error.detail}"
-            error.args = (error.detail,)
-        raise
-
-
 def _problems(cells: Sequence[Cell], replicates: int) -> Iterator[Problem]:
     """Whether the study's own means and errors hold. The single runs may well be poor."""
     if replicates < _MIN_REPLICATES:
@@ -75,7 +59,7 @@ def _problems(cells: Sequence[Cell], replicates: int) -> Iterator[Problem]:
         if spread.count < defined or spread.count < _MIN_REPLICATES <= replicates:
             yield Problem(
                 "undefined_summary",
-                f"In {_name(cell.settings)}, '{name}' is a finite number in only {spread.count:,} "
+                f"In {describe(cell.settings)}, '{name}' is a finite number in only {spread.count:,} "
                 f"of {replicates:,} runs, and its summary is of those alone. Raise N if runs are "
                 "empty; otherwise look for an overflow or a NaN.",
             )
@@ -85,7 +69,7 @@ def _problems(cells: Sequence[Cell], replicates: int) -> Iterator[Problem]:
         if spread.count and spread.largest_share > 0.2 + 12 / spread.count:
             yield Problem(
                 "heavy_tailed_estimate",
-                f"In {_name(cell.settings)}, one run makes up {spread.largest_share:.0%} of the "
+                f"In {describe(cell.settings)}, one run makes up {spread.largest_share:.0%} of the "
                 f"variance of '{name}', so its mean, sd and rmse may be far off. The quantiles "
                 "hold. Raise replicates or N.",
             )
@@ -95,7 +79,14 @@ def _problems(cells: Sequence[Cell], replicates: int) -> Iterator[Problem]:
 def _convergence(cells: Sequence[Cell]) -> dict[str, float] | None:
     if len({cell.settings.get("N") for cell in cells} - {None}) < 2:
         return None
-    sized = [(cell, repr(cell.settings | {"N": 0})) for cell in cells if cell.settings["N"]]
+    # Cells share their settings' values, which may be long, so each is written out once.
+    distinct = {id(value): value for cell in cells for value in cell.settings.values()}
+    texts = {key: repr(value) for key, value in distinct.items()}
+    sized = [
+        (cell, tuple(texts[id(value)] for name, value in cell.settings.items() if name != "N"))
+        for cell in cells
+        if cell.settings["N"]
+    ]
     return {
         name: slope(
             (group, cell.settings["N"], cell.estimates[name].sd)
@@ -106,7 +97,8 @@ def _convergence(cells: Sequence[Cell]) -> dict[str, float] | None:
     }
 
 
-def _check_truth(truth: Mapping[str, float], names: Sequence[str]) -> None:
+def _check_truth(truth: Mapping[str, float], parts: Iterable[Replication]) -> None:
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
     for name, value in truth.items():
         if name not in names:
             hint = did_you_mean(name, names) or f" There are: {', '.join(names[:20])}."
@@ -142,37 +134,53 @@ def study(
     """
     replicate = TASKS[check_choice("task", task, list(TASKS))]
     replicates, truths = check_count("replicates", replicates, 1, MAX_REPLICATES), truth or {}
-    grid, ignored = expand(request, vary or {}), set()
-    parts: list[Replication] = []
-    for settings, varied in grid:
-        with _blaming(settings):
+    grid, ignored = expand(request, vary or {}), set[str]()
+    if seed is None:
+        with blaming(grid[0][0]):
+            seed = translate(grid[0][1]).get("seed")
+    chosen_seed = choose_seed(seed)
+
+    def plan_cell(cell: int) -> Replication:
+        settings, varied = grid[cell]
+        with blaming(settings):
             fields = translate(varied)
-            seed = choose_seed(fields.get("seed") if seed is None else seed)
-            ignored |= {name for name in IGNORED if fields.get(name)}
+            ignored.update(name for name in IGNORED if fields.get(name))
             used = {k: v for k, v in fields.items() if k not in IGNORED + IGNORED_SILENTLY}
-            parts.append(replicate(used, replicates, key_for(seed, len(parts)), limits))
-    _check_truth(truths, list(dict.fromkeys(name for part in parts for name in part.names)))
-    chosen_seed, estimates = choose_seed(seed), sum(len(part.names) for part in parts)
-    summaries = Cost(
-        estimates * (_SUMMARY.seconds + replicates * (1e-8 + 2e-7 * values)),
-        estimates * (_SUMMARY.bytes + replicates * RESULT_BYTES * values) + 100 * replicates,
-    )
-    seconds = sum(part.plan.cost.seconds for part in parts)
+            return replicate(used, replicates, key_for(chosen_seed, cell), limits)
+
+    def summaries(estimates: int) -> Cost:
+        return Cost(
+            estimates * (_SUMMARY.seconds + replicates * (1e-8 + 2e-7 * values)),
+            estimates * (_SUMMARY.bytes + replicates * RESULT_BYTES * values) + 100 * replicates,
+        )
+
+    planner = Planner(len(grid), cell_seconds(request, vary or {}), plan_cell, summaries)
+    if len(first := planner.first()) == len(grid):
+        _check_truth(truths, first.values())
+
+    def run_cell(settings: dict[str, Any], part: Replication, control: Control) -> Cell:
+        with blaming(settings):
+            runs = part.plan.execute(control)
+        spreads = {}
+        for name, column in zip(part.names, runs.values, strict=True):
+            spreads[name] = summarize(column, truths.get(name), values)
+            control.on_progress(1)
+        return Cell(settings, runs.empty, spreads)
 
     def execute(control: Control) -> StudyResult:
+        start = (len(grid) - len(first)) * planner.seconds / cost.seconds
+        parts = planner.rest(first, control.span(0, start))
+        _check_truth(truths, parts.values())
+        whole, running = planner.cost(parts), control.span(start, 1)
+        own = [parts[cell].plan.cost for cell in range(len(grid))]
+        seconds, largest = sum(c.seconds for c in own), max(c.bytes for c in own)
         cells, done = [], 0.0
-        for (settings, _), part in zip(grid, parts, strict=True):
-            own = part.plan.cost.seconds
-            others = summaries + Cost(seconds - own, 0)
-            with _blaming(settings):
-                share = control.span(done / seconds, min((done + own) / seconds, 1))
-                runs = part.plan.execute(beside(share, others))
-            spreads = {
-                name: summarize(column, truths.get(name), values)
-                for name, column in zip(part.names, runs.values, strict=True)
-            }
-            cells.append(Cell(settings, runs.empty, spreads))
-            done += own
+        for cell, (settings, _) in enumerate(grid):
+            others = Cost(whole.seconds - own[cell].seconds, whole.bytes - largest)
+            share = running.span(
+                done / seconds, min((done := done + own[cell].seconds) / seconds, 1)
+            )
+            cells.append(run_cell(settings, parts[cell], beside(share, others)))
         problems = [*_problems(cells, replicates)]
         if ignored:
             message = f"A study does not report {', '.join(sorted(ignored))}, so it left that out."
@@ -180,4 +188,5 @@ def study(
         convergence = _convergence(cells)
         return StudyResult(chosen_seed, task, replicates, cells, convergence, diagnose(problems))
 
-    return Plan(summaries + Cost(seconds, max(part.plan.cost.bytes for part in parts)), execute)
+    cost = planner.cost(first)
+    return Plan(cost, execute)

@@ -53,8 +53,8 @@ def _distinct(*names: str) -> tuple[str, ...]:
     return names
 
 
-def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
-    """Call `function` with a request's fields, and refuse those that do not fit it."""
+def _check_fields(function: Callable[..., Any], *leading: object, **fields: Any) -> None:
+    """Refuse a request whose fields do not fit `function`."""
     signature = _signature(function)
     if unknown := sorted(fields.keys() - signature.parameters.keys()):
         hint = did_you_mean(unknown[0], signature.parameters)
@@ -63,6 +63,10 @@ def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
         signature.bind(*leading, **fields)
     except TypeError as error:
         raise SmcError(f"The request is {error}.") from None
+
+
+def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
+    _check_fields(function, *leading, **fields)
     return function(*leading, **fields)
 
 
@@ -75,6 +79,7 @@ def _importance(
         check_coverage(design.target, design.proposal, control)
         sums = design.run(seed, control, replicates).sums
         values = [sums.z, sums.log_z, sums.ess, sums.hits / design.count]
+        control.on_progress(1)
         return Runs([*values, *(sums.mean.T if means else ())], int((sums.hits == 0).sum()))
 
     names = _distinct(*_OF_WEIGHTS, *(("mean", *design.expectations) if means else ()))
@@ -82,10 +87,11 @@ def _importance(
 
 
 def _constant(request: Request, replicates: int, seed: int, limits: TextLimits) -> Replication:
-    one = _call(normalizing_constant.plan, **request, limits=limits)
     if request.get("method") in (None, "importance"):
         fields = {name: value for name, value in request.items() if name != "method"}
+        _check_fields(normalizing_constant.plan, **request)
         return _importance(fields, replicates, seed, limits, means=False)
+    one = _call(normalizing_constant.plan, **request, limits=limits)
 
     def execute(control: Control) -> Runs:
         values, spent = np.empty((replicates, 3)), 0.0

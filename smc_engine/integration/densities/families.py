@@ -122,7 +122,10 @@ class MultivariateNormal(Family):
 
     @functools.cached_property
     def _inverse_factor(self) -> Array:
-        return np.asarray(np.linalg.inv(self.factor), float)
+        # SciPy takes long to import, but NumPy's general inverse does eight times the work.
+        from scipy.linalg import lapack
+
+        return np.asarray(lapack.dtrtri(self.factor, lower=1)[0], float)
 
     def _score(self, graph: Graph, standard: Node) -> Node:
         return _normal_score(graph, standard, float(np.log(self.factor.diagonal()).sum()))
