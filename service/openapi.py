@@ -63,9 +63,13 @@ def _describe_answers(document: dict[str, Any]) -> None:
     }
     results = [contents[name]["application/json"]["schema"] for name in TASKS]
     contents["job-result"]["application/json"]["schema"] = {"anyOf": results}
-    # FastAPI describes a stream by `itemSchema`, which OpenAPI has only from 3.2 on.
-    event = f"data: {json.dumps(answers['job'])}\nid: {LAST_EVENT_ID}\n\n"
-    contents["job-events"]["text/event-stream"] = {"schema": {"type": "string"}, "example": event}
+    # OpenAPI has `itemSchema` only from 3.2 on. Some tools apply `schema` to the stream's text,
+    # and some to each event.
+    stream = contents["job-events"]["text/event-stream"]
+    event = stream.pop("itemSchema")
+    event["properties"]["data"]["contentSchema"] = contents["job"]["application/json"]["schema"]
+    stream["schema"] = {"anyOf": [{"type": "string"}, event]}
+    stream["example"] = f"data: {json.dumps(answers['job'])}\nid: {LAST_EVENT_ID}\n\n"
     for name in contents.keys() & answers.keys():
         example = {"summary": "A real answer, with its long lists cut", "value": answers[name]}
         contents[name]["application/json"]["examples"] = {"answer": example}
