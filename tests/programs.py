@@ -5,7 +5,7 @@ import numpy as np
 from smc_engine.compiler.assembler import assemble
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.laws import Law
-from smc_engine.compiler.translation import Translator
+from smc_engine.compiler.translation import Translator, formula
 from smc_engine.language.distributions import DISTRIBUTIONS, categorical
 from smc_engine.language.syntax import parse_expression
 from smc_engine.runtime.machines import Evaluator
@@ -17,8 +17,15 @@ def compute(text, parameters=None, **columns):
     names = {name: graph.input(row) for row, name in enumerate(columns)}
     names |= {name: graph.parameter(row, name) for row, name in enumerate(parameters)}
     node = Translator(graph, lambda reference: names[reference.name])(parse_expression(text))
-    evaluate = Evaluator(assemble(graph, [node], len(parameters)), list(parameters.values()))
-    return evaluate(np.array(np.broadcast_arrays(*columns.values()), float))[0]
+    run = Evaluator(assemble(graph, [node], len(parameters)), list(parameters.values()))
+    return run(np.array(np.broadcast_arrays(*columns.values()), float))[0]
+
+
+def evaluate(text, **columns):
+    """One of the project's own formulas, with arguments that differ from lane to lane."""
+    graph = Graph()
+    node = formula(graph, text, {name: graph.input(row) for row, name in enumerate(columns)})
+    return Evaluator(assemble(graph, [node]))(np.broadcast_arrays(*columns.values()))[0]
 
 
 def _law(name, arguments):

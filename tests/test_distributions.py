@@ -1,13 +1,13 @@
-"""Every distribution against scipy.stats, at usual and at edge parameters."""
+"""Every distribution against scipy.stats and mpmath, at usual and at edge parameters."""
 
 import mpmath
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from smc_engine.language.distributions import DISTRIBUTIONS
 from tests import exact
-from tests.programs import draw, log_density, quantile
+from tests.programs import draw, evaluate, log_density, quantile
 
 
 class RoundedNormal(stats.rv_discrete):
@@ -43,7 +43,8 @@ REFERENCE = {
     "lognormal": (lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean)), [(1, 0.5), (0, 10)]),
     "half_normal": (lambda scale: stats.halfnorm(0, scale), [(2,)]),
     "exponential": (lambda rate: stats.expon(0, 1 / rate), [(2,), (1e-12,)]),
-    "gamma": (lambda a, rate: stats.gamma(a, 0, 1 / rate), [(3, 2), (1, 2), (0.03, 1), (1e6, 1)]),
+    "gamma": (lambda a, rate: stats.gamma(a, 0, 1 / rate), [(3, 2), (1, 2), (0.03, 1), (1e6, 1),
+        (0.999, 1), (1e16, 1e16)]),
     "inverse_gamma": (lambda a, scale: stats.invgamma(a, 0, scale), [(3, 2), (0.05, 1)]),
     "beta": (stats.beta, [(2, 5), (1, 1), (0.5, 0.5), (0.03, 2), (3, 204), (1e5, 2e5)]),
     "von_mises": (lambda mean, kappa: stats.vonmises(kappa, mean), [(0, 2), (0, 1e-9), (0, 25), (0, 1e8)]),
@@ -54,9 +55,10 @@ REFERENCE = {
     ),
     "binomial": (
         stats.binom,
-        [(10, 0.3), (49, 0.5), (50, 0.5), (763, 0.9), (10**9, 0.2), (10**9, 1e-8), (0, 0.5), (7, 0), (7, 1)],
+        [(10, 0.3), (9, 0.5), (10, 0.5), (1, 0.1), (763, 0.9), (10**9, 0.2), (10**9, 1e-8),
+         (0, 0.5), (7, 0), (7, 1)],
     ),
-    "poisson": (stats.poisson, [(3,), (1e-3,), (24.9,), (25,), (400,), (1e9,), (0,)]),
+    "poisson": (stats.poisson, [(3,), (1e-3,), (0.2,), (4.9,), (5,), (25,), (400,), (1e9,), (0,)]),
     "negative_binomial": (
         lambda mean, size: stats.nbinom(size, size / (size + mean)),
         [(5, 2), (300, 0.1), (40, 1e5), (0, 3)],
@@ -64,7 +66,7 @@ REFERENCE = {
 }  # fmt: skip
 CASES = [(name, arguments) for name, (_, cases) in REFERENCE.items() for arguments in cases]
 LEVELS = np.linspace(0.005, 0.995, 100)
-# About seventy goodness-of-fit tests, so that all pass together 999 times in 1,000.
+# About a hundred goodness-of-fit tests, so that all pass together 999 times in 1,000.
 SIGNIFICANCE = 1e-5
 
 
@@ -75,13 +77,13 @@ def test_every_distribution_has_a_reference():
 @pytest.mark.parametrize(("name", "arguments"), CASES)
 def test_the_density(name, arguments):
     reference = REFERENCE[name][0](*arguments)
-    points = np.append(reference.ppf(LEVELS), [-1, 0, 0.5, 1, 2, 8])
+    points = np.append(reference.ppf(LEVELS[::9]), [-1, 0, 0.5, 1, 2, 8])
     with np.errstate(all="ignore"):
         expected = (reference.logpmf if DISTRIBUTIONS[name].discrete else reference.logpdf)(points)
-    # Terms as large as the parameters times their logarithm cancel, in SciPy too.
-    cancelling = 0 if name.endswith(("student_t", "normal")) else 1e-14 * max(map(abs, arguments))
+    inside = np.isfinite(expected)  # SciPy's own terms cancel for large parameters
+    expected[inside] = [exact.log_density(name, x, *arguments) for x in points[inside]]
     actual = log_density(name, arguments, points)
-    np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-10 + cancelling)
+    np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-10)
 
 
 @pytest.mark.parametrize(("name", "arguments"), CASES)
@@ -147,3 +149,132 @@ def test_a_truncated_normal_far_out_or_narrow(start, width):
         expected = [exact.log_density("truncated_normal", x, *arguments) for x in points]
         actual = log_density("truncated_normal", arguments, points)
         np.testing.assert_allclose(actual, expected, rtol=1e-14, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "x", "expected"),
+    [
+        ("binomial", (1e15, 1e-14), 10, 10 * np.log(10) - 10 - special.gammaln(11)),
+        ("poisson", (1e15,), 1e15, -np.log(2 * np.pi * 1e15) / 2),
+        ("gamma", (1e16, 1e16), 1, -np.log(2 * np.pi * 1e-16) / 2),
+    ],
+)
+def test_huge_parameters_reach_their_limiting_laws(name, arguments, x, expected):
+    assert log_density(name, arguments, [x])[0] == pytest.approx(expected, abs=1e-12)
+
+
+def random_arguments(name, random, decades, count):
+    arguments = {}
+    for parameter, constraint in DISTRIBUTIONS[name].parameters.items():
+        values = 10 ** random.uniform(-decades, decades, count)
+        if constraint.high == 1:
+            values = np.abs(random.integers(2, size=count) - np.minimum(values, 1 / values))
+        elif constraint.whole:
+            values = np.floor(2 ** random.uniform(0, 53, count))
+        elif constraint.low < 0:  # a location; a far one only rounds the draws away
+            values = random.normal(size=count)
+        arguments[parameter] = values
+    if "low" in arguments:
+        arguments["high"] = arguments["low"] + 10 ** random.uniform(-14, decades, count)
+    return arguments
+
+
+@pytest.mark.parametrize("decades", [7, 20, 60])
+@pytest.mark.parametrize("name", sorted(DISTRIBUTIONS.keys() - {"categorical", "lognormal"}))
+def test_densities_keep_nine_digits_at_any_size(name, decades):
+    distribution = DISTRIBUTIONS[name]
+    arguments = random_arguments(name, np.random.default_rng(decades), decades, 60)
+    x = evaluate(
+        distribution.sampler or f"u = draw_uniform(); {distribution.quantile}", **arguments
+    )
+    if distribution.support[1] == "inf":  # and far tails, from other lanes' draws
+        x[::3] = np.roll(x, 1)[::3]
+    expected = [exact.log_density(name, *row) for row in zip(x, *arguments.values(), strict=True)]
+    actual = evaluate(distribution.log_density, x=x, **arguments)
+    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "mean", "sd"),
+    [
+        ("poisson", (1e18,), 1e18, 1e9),
+        ("binomial", (2**53, 0.75), 0.75 * 2**53, (2**53 * 3 / 16) ** 0.5),
+        ("negative_binomial", (1e18, 1e18), 1e18, 2e18**0.5),
+        ("gamma", (1e22, 1e22), 1, 1e-11),
+        ("inverse_gamma", (1e22, 1e22), 1, 1e-11),
+        ("beta", (1e18, 1e18), 0.5, 8e18**-0.5),
+        ("student_t", (1e200, 0, 1), 0, 1),
+        ("von_mises", (0, 1e200), 0, 1e-100),
+    ],
+)
+def test_draws_with_huge_parameters_are_normal(name, arguments, mean, sd):
+    standard = (draw(name, arguments, 200_000, key=5) - mean) / sd
+    assert stats.kstest(standard, "norm").pvalue > SIGNIFICANCE
+
+
+def binomial_jumps(means, random):
+    """Levels just below and just above each step of many distribution functions, with their counts."""
+    rows = []
+    for mean in means:
+        n = np.ceil(
+            mean / random.choice([0.5, random.uniform(0, 0.5), 10 ** random.uniform(-9, -1)])
+        )
+        p = mean / n if random.random() < 0.7 or n > 1e4 else 1 - mean / n
+        reach = 10 * mean**0.5 + 20
+        counts = np.arange(max(0, n * p - reach) // 1, min(n, n * p + reach) + 1)
+        masses = stats.binom.pmf(counts, n, p)  # SciPy's `cdf` is off by 1e-17 n
+        taken = np.arange(0, len(counts) - 1, len(counts) // 200 + 1)
+        k, level, gaps = counts[taken], masses.cumsum()[taken], (masses[taken], masses[taken + 1])
+        for share in 1e-7, 10 ** random.uniform(-6, -0.01, len(k)):
+            for side, sign in (0, -1), (1, 1):
+                step = np.maximum(share * gaps[side], 2e-12)
+                row = np.broadcast_arrays(n, p, level + sign * step, k + side)
+                rows.append(np.array(row)[:, gaps[side] > 1e-11])
+    return np.hstack(rows)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(1e-4, 0.5), (0.5, 11.9), (5, 40), (40, 1e6), (1e-3, 1e4)]
+)
+def test_the_binomial_quantile_is_exact_at_every_jump(low, high):
+    random = np.random.default_rng(6)
+    rows = binomial_jumps(np.geomspace(low, high, 120), random)
+    for n, p, level, expected in rows, random.permutation(rows, axis=1):  # alike, and mixed
+        np.testing.assert_array_equal(
+            evaluate("binomial_quantile(n, p, u)", n=n, p=p, u=level), expected
+        )
+
+
+@pytest.mark.parametrize("name", ["binomial", "poisson", "gamma"])
+def test_draws_whose_neighbours_are_in_other_regimes(name):
+    random, count = np.random.default_rng(7), 400_000
+    size, p = 10 ** random.uniform(-1.5, 4, count), random.random(count)
+    arguments = {"binomial": (np.floor(size), p), "poisson": (size,), "gamma": (size, 1)}[name]
+    named = dict(zip(DISTRIBUTIONS[name].parameters, arguments, strict=True))
+    x, reference = evaluate(DISTRIBUTIONS[name].sampler, **named), REFERENCE[name][0](*arguments)
+    levels = reference.cdf(x)
+    if DISTRIBUTIONS[name].discrete:
+        levels -= random.random(count) * reference.pmf(x)
+    for part in np.array_split(np.argsort(size), 5):
+        assert stats.kstest(levels[part], "uniform").pvalue > SIGNIFICANCE
+
+
+def test_the_binomial_quantile_at_the_most_extreme_levels():
+    sizes = np.round(np.geomspace(1, 1e6, 80))
+    grids = np.meshgrid(sizes, [1e-4, 0.03, 0.3, 0.5, 0.9], [2.0**-53, 2.0**-43, 1e-7])
+    n, p, level = (grid.ravel() for grid in grids)
+    lower = evaluate("binomial_quantile(n, p, u)", n=n, p=p, u=level)
+    upper = evaluate("binomial_quantile(n, p, u)", n=n, p=p, u=1 - level)
+    rounding = 5e-14  # of a sum of masses next to 1
+    assert (stats.binom.cdf(lower - 1, n, p) < level + rounding).all()
+    assert (stats.binom.cdf(lower, n, p) > level - rounding).all()
+    assert (stats.binom.sf(upper, n, p) < level + rounding).all()
+    assert (stats.binom.sf(upper - 1, n, p) > level - rounding).all()
+
+
+def test_invalid_arguments_end_the_samplers_loops():
+    odd = [np.nan, np.inf, -np.inf, -1, 0, 0.3, 0.5, 1, 7.5, 1e6, 1e300, 5e-324]
+    a, b = (grid.ravel() for grid in np.meshgrid(odd, odd))
+    for text in "draw_binomial(a, b)", "draw_poisson(a)", "draw_gamma(a)", "draw_von_mises(a)":
+        drawn = evaluate(text, a=np.append(a, 9), b=np.append(b, 0.5))
+        assert np.isfinite(drawn[-1])

@@ -59,6 +59,23 @@ def test_the_scaled_bessel_function():
     assert_ulps(compute("log_i0e(x)", x=x), np.log(special.i0e(x)), 8, floor=4)
 
 
+def test_the_derivatives_of_lgamma_and_of_the_bessel_function():
+    random = np.random.default_rng(9)
+    x = np.append(10 ** random.uniform(-20, 20, 150), random.uniform(0, 40, 250))
+    signed = np.append(x, -random.uniform(0, 30, 60))
+    with mpmath.workdps(60):
+        digamma, trigamma = (np.array([float(mpmath.psi(k, v)) for v in signed]) for k in (0, 1))
+        slope = np.array([float(mpmath.besseli(1, v) / mpmath.besseli(0, v) - 1) for v in x])
+    assert_ulps(compute("digamma(x)", x=signed), digamma, 8, floor=4)
+    assert_ulps(compute("trigamma(x)", x=signed), trigamma, 8)
+    np.testing.assert_allclose(compute("log_i0e_slope(x)", x=x), slope, rtol=1e-13)
+
+
+def test_sines_of_huge_angles_next_to_their_zeros():
+    x = np.pi * np.round(10 ** np.random.default_rng(10).uniform(6, 15, 5000))
+    assert_ulps(compute("sin(x)", x=x), np.sin(x), 3)
+
+
 def test_the_normal_quantile():
     random = np.random.default_rng(4)
     levels = np.concatenate([random.random(50_000), 10 ** random.uniform(-300, 0, 50_000)])
@@ -94,7 +111,10 @@ def test_power():
     a, b = pairs()
     actual, expected = compute("a ^ b", a=a, b=b), np.power(a, b)
     np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-320)
-    whole = np.arange(16.0)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+    k = np.arange(-1000.0, 1000)
+    assert compute("(-2) ^ k", k=k).tolist() == ((-2) ** k).tolist()
+    whole = np.arange(23.0)
     assert compute("10 ^ k", k=whole).tolist() == (10**whole).tolist()
 
 

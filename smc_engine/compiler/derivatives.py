@@ -12,11 +12,15 @@ class Derivatives:
 
     Going forwards, a `where` picks between two finished derivatives, so a NaN in the branch not
     taken stays there. Going backwards it would be multiplied by 0 instead.
+
+    A slope can be infinite where the value is finite, as that of sqrt(max(x, 0)) at a negative x
+    would be but for the inner 0. So past the affine operations, the chain rule lets a 0 win.
     """
 
     def __init__(self, graph: Graph, variables: Iterable[Node]) -> None:
         self._graph = graph
         self._known = {variable: {variable: graph.literal(1)} for variable in variables}
+        self._curved: set[Node] = set()  # those whose derivatives came through such a product
 
     def __call__(self, node: Node) -> dict[Node, Node]:
         """The derivative in each variable. One that is left out is 0 wherever it exists."""
@@ -31,6 +35,8 @@ class Derivatives:
 
     def _chain(self, node: Node, inner: list[dict[Node, Node]]) -> dict[Node, Node]:
         operation, apply = OPERATIONS[node.operation], self._graph.apply
+        if not self._curved.isdisjoint(node.arguments):
+            self._curved.add(node)
         if operation.picks:
             test, (first, second) = self._formula(operation.picks, node), inner[-2:]
             return {
@@ -40,13 +46,16 @@ class Derivatives:
         if operation.partials is None:
             raise ValueError(f"{node.operation} has no derivative.")
         total: dict[Node, Node] = {}
-        for text, terms in zip(operation.partials, inner, strict=True):
+        for place, (text, terms) in enumerate(zip(operation.partials, inner, strict=True)):
             if not (text and terms):
                 continue
             if text != "1":
+                if not any(place in places for places in operation.affine):
+                    self._curved.add(node)
+                product = "strong_multiply" if node in self._curved else "multiply"
                 partial = self._formula(text, node)
                 terms = {
-                    variable: partial if term.is_literal(1) else apply("multiply", partial, term)
+                    variable: partial if term.is_literal(1) else apply(product, partial, term)
                     for variable, term in terms.items()
                 }
             shared = [variable for variable in terms if variable in total] if total else ()

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from smc_engine.kernels import law_instructions  # noqa: F401  (it adds to INSTRUCTIONS)
+
 if TYPE_CHECKING:
     from smc_engine.compiler.graph import Graph, Node
 
@@ -17,7 +19,9 @@ _LARGEST_UNROLLED_POWER = 16  # beyond it, the multiplications' rounding outgrow
 
 @dataclass(frozen=True)
 class Operation:
-    nanoseconds: float = 0.2  # for one element, roughly
+    nanoseconds: float = (
+        0.2  # for one element; between the usual time and the worst, if they differ
+    )
     # The partial derivative in each argument, as a formula of the arguments a, b and c and the
     # result r. It is "" where the result is piecewise constant, and None for what is not
     # differentiated, such as a draw.
@@ -50,6 +54,12 @@ def _subtract(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
 
 def _multiply(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
     return b if a.is_literal(1) else None
+
+
+def _strong_multiply(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
+    if a.is_literal(0):
+        return a if b.width == 1 else None
+    return graph.apply("multiply", a, b) if a.is_literal() and math.isfinite(a.value) else None
 
 
 def _divide(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
@@ -114,12 +124,14 @@ OPERATIONS = {
     "multiply": Operation(
         partials=("b", "a"), affine=_EACH, commutative=True, fold=operator.mul, simplify=_multiply
     ),
+    # Here 0 wins over an infinity or a NaN.
+    "strong_multiply": Operation(partials=("b", "a"), commutative=True, simplify=_strong_multiply),
     "divide": Operation(partials=("1 / b", "-r / b"), affine=((0,),), simplify=_divide),
     "negate": Operation(partials=("-1",), affine=((0,),), fold=operator.neg, simplify=_negate),
     "remainder": Operation(
-        partials=("1", "-floor(a / b)"), fold=lambda a, b: a % b if b else math.nan
+        3, ("1", "-round((a - r) / b)"), fold=lambda a, b: a % b if b else math.nan
     ),
-    "power": Operation(4, ("b * a^(b - 1)", "r * log(a)"), simplify=_power),
+    "power": Operation(4, ("strong_multiply(b, a^(b - 1))", "xlogy(r, a)"), simplify=_power),
     "less": _test(operator.lt),
     "less_equal": _test(operator.le),
     "equal": _test(operator.eq, commutative=True),
@@ -138,16 +150,30 @@ OPERATIONS = {
     "expm1": Operation(1.5, ("exp(a)",)),
     "log": Operation(1.5, ("1 / a",), simplify=_log),
     "log1p": Operation(1.5, ("1 / (1 + a)",)),
+    "log1p_square": Operation(1.5, ("2 * a / (1 + a^2)",)),
     "sin": Operation(1.5, ("cos(a)",)),
     "cos": Operation(1.5, ("-sin(a)",)),
     "tan": Operation(1.5, ("1 + r^2",)),
     "tanh": Operation(4, ("1 - r^2",)),
     "atan2": Operation(4, ("b / (a^2 + b^2)", "-a / (a^2 + b^2)")),
-    "lgamma": Operation(4),
-    "log_i0e": Operation(4),
+    "lgamma": Operation(4, ("digamma(a)",)),
+    "digamma": Operation(8, ("trigamma(a)",)),
+    "trigamma": Operation(6),
+    "log_i0e": Operation(6, ("log_i0e_slope(a)",)),
+    "log_i0e_slope": Operation(
+        10, ("where(a < 1e-4, 0.5 - 3 / 16 * a^2, -r * (2 + r) - (1 + r) / a)",)
+    ),
+    # A log-density and its saddle-point form, which only restores digits that have cancelled. So
+    # the first one's derivatives serve, and the second has none of its own.
+    "refined": Operation(partials=("1", ""), affine=((0,),)),
+    "saddle_poisson": Operation(1.5, ("", "", "")),
+    "saddle_poisson_of_ratio": Operation(1.5, ("", "", "")),
+    "saddle_binomial": Operation(3, ("", "", "")),
+    "saddle_negative_binomial": Operation(5, ("", "", "")),
+    "binomial_quantile": Operation(8),
     "normal_quantile": Operation(4, ("sqrt(2 * pi) * exp(r^2 / 2)",)),
     "normal_cdf": Operation(4, ("exp(-a^2 / 2) / sqrt(2 * pi)",)),
-    "normal_strip": Operation(6, (f"a * r + expm1({_FALL})", f"exp({_FALL})")),
+    "normal_strip": Operation(7, (f"a * r + expm1({_FALL})", f"exp({_FALL})")),
     "normal_strip_quantile": Operation(
         25,
         (
@@ -159,9 +185,7 @@ OPERATIONS = {
     "draw_uniform": Operation(),
     "draw_lattice": Operation(),
     "draw_normal": Operation(1.5),
-    "draw_log_gamma": Operation(15),
-    "draw_poisson": Operation(15),
-    "draw_binomial": Operation(15),
+    "draw_gamma_from_one": Operation(6),
     "draw_von_mises": Operation(15),
     # These mix a vector's coordinates, have effects, or are made by the assembler.
     **dict.fromkeys(["dot", "triangular_product", "require", "add_log_weight"], Operation()),

@@ -20,11 +20,20 @@ from smc_engine.language.syntax import (
 _FORMULAS = {
     "logistic": "1 / (1 + exp(-a))",
     "logit": "log(a / (1 - a))",
-    "xlogy": "where(a == 0, 0, a * log(b))",
-    "xlog1py": "where(a == 0, 0, a * log1p(b))",
+    "xlogy": "strong_multiply(a, log(b))",
+    "xlog1py": "strong_multiply(a, log1p(b))",
     # log Γ(a + b) - log Γ(a), by Stirling's series where the difference would cancel.
     "log_rising": "where(a > 1e4, (a - 0.5) * log1p(b / a) + b * log(a + b) - b"
     " - b / (12 * a * (a + b)), lgamma(a + b) - lgamma(a))",
+    "draw_binomial": "binomial_quantile(a, b, draw_uniform())",
+    # This binomial is within 1e-20 of the Poisson law. Past 1e40 the sd is lost in the rounding.
+    "draw_poisson": "where(a > 1e40, min(a, 1e300), draw_binomial(a * 1e20, 1e-20))",
+    # With a rate of 1. A shape below 1 is drawn at one more, and shrunk by a power of a uniform.
+    "draw_gamma": "draw_gamma_from_one(a + (a < 1))"
+    " * where(a < 1, exp(log(draw_uniform()) / max(a, 1e-300)), 1)",
+    # A tiny shape's draws underflow, but their logarithms do not.
+    "draw_log_gamma": "log(draw_gamma_from_one(a + (a < 1)))"
+    " + where(a < 1, log(draw_uniform()) / max(a, 1e-300), 0)",
 }
 _INSTRUCTIONS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder"}
 _INSTRUCTIONS |= {"and": "both", "or": "either", "^": "power", "==": "equal", "!=": "not_equal"}
@@ -62,7 +71,8 @@ class Translator:
     def _call(self, name: str, arguments: list[Node]) -> Node:
         graph = self.graph
         if name in _FORMULAS:
-            return formula(graph, _FORMULAS[name], dict(zip("ab", arguments, strict=False)))
+            names = dict(zip("ab", arguments, strict=False))
+            return formula(graph, _FORMULAS[name], names, self.width)
         if name in ("min", "max"):
             return functools.reduce(functools.partial(graph.apply, name), arguments)
         if name in REDUCTIONS:

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from smc_engine.kernels import normal_tails, packs, samplers, streams, vector_math
+from smc_engine.kernels import packs, trigonometry, vector_math
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import (
     EXTREME_EXPONENT,
@@ -17,7 +17,6 @@ from smc_engine.kernels.machine import (
     read,
     source,
 )
-from smc_engine.kernels.normal_quantile import depth_of, quantile_at
 from smc_engine.kernels.packs import WIDTH, Pack, any_of, load, select, splat, store
 
 INSTRUCTIONS: dict[str, Kernel] = {}
@@ -69,6 +68,12 @@ def subtract(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 @elementwise
 def multiply(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return a * b
+
+
+@elementwise
+def strong_multiply(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    """A product in which 0 wins over an infinity or a NaN."""
+    return select((a == 0.0) | (b == 0.0), 0.0, a * b)
 
 
 @elementwise
@@ -182,79 +187,34 @@ def log1p(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
+def log1p_square(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return vector_math.log1p_square(a)
+
+
+@elementwise
 def sin(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.sin_cos(a)[0]
+    return trigonometry.sin_cos(a)[0]
 
 
 @elementwise
 def cos(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.sin_cos(a)[1]
+    return trigonometry.sin_cos(a)[1]
 
 
 @elementwise
 def tan(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    sine, cosine = vector_math.sin_cos(a)
+    sine, cosine = trigonometry.sin_cos(a)
     return sine / cosine
 
 
 @elementwise
 def atan2(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.atan2(a, b)
+    return trigonometry.atan2(a, b)
 
 
 @elementwise
 def tanh(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return vector_math.tanh(a)
-
-
-@elementwise
-def lgamma(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.lgamma(a)
-
-
-@elementwise
-def log_i0e(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return vector_math.log_i0e(a)
-
-
-@elementwise
-def normal_cdf(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return normal_tails.cdf(a)
-
-
-@elementwise
-def normal_strip(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return normal_tails.strip(a, b)
-
-
-@elementwise
-def normal_strip_quantile(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return normal_tails.strip_quantile(a, b, c)
-
-
-@elementwise
-def draw_uniform(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return streams.uniform(frame.stream)
-
-
-@elementwise
-def draw_log_gamma(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return samplers.log_of_gamma(frame.stream, a)
-
-
-@elementwise
-def draw_poisson(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return samplers.poisson(frame.stream, a)
-
-
-@elementwise
-def draw_binomial(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return samplers.binomial(frame.stream, a, b)
-
-
-@elementwise
-def draw_von_mises(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
-    return samplers.von_mises(frame.stream, a)
 
 
 @instruction
@@ -270,34 +230,6 @@ def exp(this: Instruction, frame: Frame) -> None:
     else:
         for i in range(0, count, WIDTH):
             store(out, i, vector_math.exp_of_reduced(vector_math.reduce_for_exp(read(a, i))))
-
-
-@instruction
-def normal_quantile(this: Instruction, frame: Frame) -> None:
-    out, a, count = locate(this.out, frame), source(this.a, frame), this.width * frame.lanes
-    for i in range(0, count, WIDTH):
-        store(out, i, depth_of(read(a, i)))
-    for i in range(0, count, WIDTH):
-        store(out, i, quantile_at(read(a, i), load(out, i)))
-
-
-@instruction
-def draw_normal(this: Instruction, frame: Frame) -> None:
-    out, count, stream = locate(this.out, frame), this.width * frame.lanes, frame.stream
-    # Three short loops: the processor overlaps their iterations better than those of one long one.
-    paired, state = count & -(2 * WIDTH), streams.read_state(stream)
-    for i in range(0, paired, WIDTH):
-        bits, state = streams.next_bits(state)
-        store(out, i, streams.unit_from_bits(bits))
-    streams.write_state(stream, state)
-    for i in range(0, paired, 2 * WIDTH):
-        store(out, i, -2.0 * vector_math.log_in_range(load(out, i)))
-    for i in range(0, paired, 2 * WIDTH):
-        first, second = streams.normal_pair(load(out, i), load(out, i + WIDTH))
-        store(out, i, first)
-        store(out, i + WIDTH, second)
-    if paired < count:
-        store(out, paired, streams.normal(stream))
 
 
 @instruction

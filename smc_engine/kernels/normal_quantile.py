@@ -10,7 +10,20 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from smc_engine.kernels.jit import inline
-from smc_engine.kernels.packs import Pack, any_of, copysign, multiply_add, polynomial, select, sqrt
+from smc_engine.kernels.machine import read
+from smc_engine.kernels.packs import (
+    WIDTH,
+    Pack,
+    any_of,
+    copysign,
+    load,
+    multiply_add,
+    polynomial,
+    select,
+    sqrt,
+    store,
+)
+from smc_engine.kernels.structs import Floats
 from smc_engine.kernels.vector_math import interpolate, log_in_range
 
 _CENTRAL_DEPTH = 6.25
@@ -49,12 +62,12 @@ _FAR_TAIL = (
 
 
 @inline
-def depth_of(level: Pack) -> Pack:
+def _depth_of(level: Pack) -> Pack:
     return -log_in_range(4.0 * level * (1.0 - level))
 
 
 @inline
-def quantile_at(level: Pack, depth: Pack) -> Pack:
+def _quantile_at(level: Pack, depth: Pack) -> Pack:
     span = multiply_add(level, 2.0, -1.0)
     central = span * polynomial(multiply_add(depth, 2 / _CENTRAL_DEPTH, -1.0), _CENTRE)
     outside = depth > _CENTRAL_DEPTH
@@ -64,3 +77,17 @@ def quantile_at(level: Pack, depth: Pack) -> Pack:
     tail = polynomial(root - 1.6, _TAIL[0]) / polynomial(root - 1.6, _TAIL[1])
     far = polynomial(root - 5.0, _FAR_TAIL[0]) / polynomial(root - 5.0, _FAR_TAIL[1])
     return select(outside, copysign(select(root > 5.0, far, tail), span), central)
+
+
+@inline
+def normal_quantile(level: Pack) -> Pack:
+    return _quantile_at(level, _depth_of(level))
+
+
+@inline
+def fill_with_quantiles(out: Floats, levels: tuple[Floats, int], count: int) -> None:
+    """A loop for each stage, whose iterations the processor then overlaps."""
+    for i in range(0, count, WIDTH):
+        store(out, i, _depth_of(read(levels, i)))
+    for i in range(0, count, WIDTH):
+        store(out, i, _quantile_at(read(levels, i), load(out, i)))

@@ -87,7 +87,6 @@ _define_operator([operator.add, operator.iadd], {PACK: "fadd", BITS: "add"})
 _define_operator([operator.sub, operator.isub], {PACK: "fsub", BITS: "sub"})
 _define_operator([operator.mul, operator.imul], {PACK: "fmul", BITS: "mul"})
 _define_operator([operator.truediv], {PACK: "fdiv"})
-_define_operator([operator.mod], {PACK: "frem"})  # C's fmod: the sign of the dividend
 _define_operator([operator.and_, operator.iand], {BITS: "and_", MASK: "and_"})
 _define_operator([operator.or_, operator.ior], {BITS: "or_", MASK: "or_"})
 _define_operator([operator.xor], {BITS: "xor", MASK: "xor"})
@@ -176,7 +175,6 @@ nearest = _standard("rint")  # halves go to the even neighbour
 copysign = _standard("copysign", 2)
 multiply_add = _standard("fmuladd", 3)  # one instruction, where the processor has it
 exact_multiply_add = _standard("fma", 3)  # rounded once on every processor
-libm_sin, libm_cos, libm_power = _standard("sin"), _standard("cos"), _standard("pow", 2)
 splat = _function(PACK, [PACK], lambda builder, pack: pack)
 splat_bits = _function(BITS, [BITS], lambda builder, pack: pack)
 select = _function(PACK, [MASK, PACK, PACK], lambda builder, *values: builder.select(*values))
@@ -196,6 +194,23 @@ shifted = _function(
     [PACK, PACK],
     lambda builder, x, before: _shuffle(builder, before, x, list(range(WIDTH - 1, 2 * WIDTH - 1))),
 )
+
+
+def look_up(table: list[float]) -> Callable[[Pack], Pack]:
+    """A function that gives each lane the entry at its whole number. Nothing checks bounds."""
+
+    def build(builder: Any, places: Any) -> Any:
+        constant = ir.ArrayType(ir.DoubleType(), len(table))(table)
+        entries = cgutils.global_constant(
+            builder, builder.module.get_unique_name("table"), constant
+        )
+        result, places = places, builder.fptosi(places, _vector(ir.IntType(32)))
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            entry = builder.gep(entries, [lane.type(0), builder.extract_element(places, lane)])
+            result = builder.insert_element(result, builder.load(entry), lane)
+        return result
+
+    return _function(PACK, [PACK], build)
 
 
 @inline

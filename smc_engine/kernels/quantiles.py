@@ -3,7 +3,7 @@
 import math
 
 from smc_engine.kernels.jit import Kernel, inline
-from smc_engine.kernels.packs import WIDTH, at_least, at_most, load, store, truncate
+from smc_engine.kernels.packs import WIDTH, at_least, at_most, load, splat, store, total, truncate
 from smc_engine.kernels.structs import Floats, Indices, Integers, Struct
 
 MAX_BUCKETS = 2048
@@ -12,7 +12,7 @@ MAX_BUCKETS = 2048
 class QuantileScratch(Struct):
     """One thread's working space."""
 
-    buckets: Indices  # each particle's
+    buckets: Indices  # each particle's, and later the ends of runs
     masses: Floats  # each bucket's weight,
     sizes: Integers  # and its number of particles
     places: Integers  # where a wanted bucket's next particle goes
@@ -36,32 +36,42 @@ class Quantiles(Struct):
 
 
 @inline
-def _select(values: Floats, weights: Floats, count: int, mass: float) -> float:
-    """The smallest value with at least `mass` of weight at or below it, by quickselect."""
-    low, high = 0, count
-    while True:
-        pivot = values[(low + high) >> 1]
-        below, above, i, under, tied = low, high, low, 0.0, 0.0
-        while i < above:
-            value, weight = values[i], weights[i]
-            if value > pivot:
-                above -= 1
-                values[i], weights[i] = values[above], weights[above]
-                values[above], weights[above] = value, weight
-                continue
-            if value < pivot:
-                values[i], weights[i] = values[below], weights[below]
-                values[below], weights[below] = value, weight
-                below, under = below + 1, under + weight
-            else:
-                tied += weight
-            i += 1
-        if mass <= under and below > low:
-            high = below
-        elif mass > under + tied and above < high:
-            low, mass = above, mass - under - tied
-        else:
-            return float(pivot)
+def _partition(scratch: QuantileScratch, low: int, high: int, pivot: float, ties: bool) -> int:
+    """Move the values below the pivot to the front, or with `ties` all that are not above it."""
+    values, weights, middle = scratch.values, scratch.weights, low
+    for i in range(low, high):  # without a branch, which would be mispredicted half the time
+        value, weight = values[i], weights[i]
+        values[i], weights[i] = values[middle], weights[middle]
+        values[middle], weights[middle] = value, weight
+        middle += (value < pivot) | (ties & (not value > pivot))
+    return middle
+
+
+@inline
+def _mass(weights: Floats, low: int, high: int) -> float:
+    whole, sums = high - (high - low) % WIDTH, splat(0.0)
+    for i in range(low, whole, WIDTH):
+        sums += load(weights, i)
+    mass = total(sums)
+    for i in range(whole, high):
+        mass += weights[i]
+    return mass
+
+
+@inline
+def _split(scratch: QuantileScratch, low: int) -> None:
+    """Cut the run that starts at `low` in two, about the median of three of its values."""
+    values, ends = scratch.values, scratch.buckets
+    high = ends[low]
+    # Places that no order of the particles is likely to favour.
+    a, b = values[low + int(0.17 * (high - low))], values[low + int(0.53 * (high - low))]
+    pivot = max(min(a, b), min(max(a, b), values[low + int(0.89 * (high - low))]))
+    ends[low] = middle = _partition(scratch, low, high, pivot, False)
+    if middle == low:
+        middle = _partition(scratch, low, high, pivot, True)
+        ends[low] = -middle
+    if middle < high:
+        ends[middle] = high
 
 
 @inline
@@ -103,9 +113,21 @@ def find_quantiles(job: Quantiles, variable: int, member: int) -> None:
         if place >= 0 and weights[i] > 0.0:
             scratch.values[place], scratch.weights[place] = values[i], weights[i]
             places[buckets[i]] = place + 1
+    # A bucket is a row of runs, each below the next. `ends` has each run's end at its start, negated
+    # if its values are all equal. The levels share the cuts, since heavy tails put all in one bucket.
+    ends, current, low, before, mass = buckets, -1, 0, 0.0, 0.0
     for level in range(job.level_count):
         bucket, rest = _bucket_of(masses, last, job.levels[level])
-        first = places[bucket] - sizes[bucket]
-        found = _select(scratch.values + first, scratch.weights + first, sizes[bucket], rest)
+        if bucket != current:
+            current, low, before = bucket, places[bucket] - sizes[bucket], 0.0
+            ends[low], mass = places[bucket], masses[bucket]
+        while True:
+            if before + mass < rest and abs(ends[low]) < places[bucket]:
+                low, before = abs(ends[low]), before + mass
+            elif ends[low] > low + 1:
+                _split(scratch, low)
+            else:
+                break
+            mass = _mass(scratch.weights, low, abs(ends[low]))
         row = variable * job.level_count + level
-        job.results[row * job.stride] = found if mean == mean else math.nan
+        job.results[row * job.stride] = scratch.values[low] if mean == mean else math.nan

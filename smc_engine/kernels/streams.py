@@ -24,7 +24,8 @@ from smc_engine.kernels.packs import (
     store,
 )
 from smc_engine.kernels.structs import Key, Keys
-from smc_engine.kernels.vector_math import ONE_BITS, ROUNDER, log_in_range, sin_cos_in_range
+from smc_engine.kernels.trigonometry import sin_cos_in_range
+from smc_engine.kernels.vector_math import ONE_BITS, ROUNDER, log_in_range
 
 State: TypeAlias = tuple[Bits, Bits, Bits, Bits]
 STREAM_WORDS = 4 * WIDTH

@@ -1,7 +1,7 @@
-"""Elementary functions on packs. Numba's own call the C library one number at a time.
+"""Exponentials, logarithms, powers and remainders of packs.
 
-Each reduces its argument to a short interval and evaluates a Taylor series there. A lane's result
-never depends on its neighbours.
+Numba's own call the C library one number at a time. These reduce the argument to a short interval
+and evaluate a Taylor series there. A lane's result never depends on its neighbours.
 """
 
 import math
@@ -21,17 +21,15 @@ from smc_engine.kernels.packs import (
     exact_multiply_add,
     floor,
     from_bits,
-    libm_cos,
-    libm_power,
-    libm_sin,
     multiply_add,
+    nearest,
     polynomial,
     select,
     splat,
 )
 
 
-def _economize(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
+def economize(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
     """Fold a power series' highest terms into its first `terms`, for arguments in [low, high]."""
     kept = np.array(series)
     while len(kept) > terms:
@@ -52,21 +50,18 @@ def interpolate(
     return tuple(chebyshev.cheb2poly(fitted).tolist())
 
 
-_EXP = _economize([1 / math.factorial(k) for k in range(2, 15)], -0.347, 0.347, 10)
-_EXP_SHORT = _economize([1 / math.factorial(k) for k in range(14)], -0.347, 0.347, 10)
-_LOG = _economize([2 / (2 * k + 3) for k in range(10)], 0, 0.0295, 7)
-_SIN = _economize([(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 9)], 0, 0.617, 6)
-_COS = _economize([(-1) ** k / math.factorial(2 * k) for k in range(1, 10)], 0, 0.617, 7)
-_ATAN = _economize([(-1) ** k / (2 * k + 1) for k in range(1, 21)], 0, 0.172, 11)
+_EXP = economize([1 / math.factorial(k) for k in range(2, 15)], -0.347, 0.347, 10)
+_EXP_SHORT = economize([1 / math.factorial(k) for k in range(14)], -0.347, 0.347, 10)
+_LOG = economize([2 / (2 * k + 3) for k in range(10)], 0, 0.0295, 7)
 
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 ROUNDER = 1.5 * 2.0**52
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 EXP_RANGE = 700.0
+_LONGEST_PRODUCT = 1024.0  # factors; a longer one is a whole number only for a base of 0 or 1
 ONE_BITS = 0x3FF0000000000000
 # Constants split into parts short enough that an integer times a part is exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_HALF_PI_PARTS = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 
 
 @inline
@@ -123,6 +118,12 @@ def expm1(x: Pack) -> Pack:
 
 
 @inline
+def atanh_excess(square: Pack) -> Pack:
+    """2 atanh(s) / s - 2, from s², for |s| up to 0.1717."""
+    return square * polynomial(square, _LOG)
+
+
+@inline
 def log_in_range(x: Pack) -> Pack:
     """For positive, finite x that is not subnormal."""
     bits = bits_of(x) + (ONE_BITS - _SQRT_HALF_BITS)
@@ -152,54 +153,83 @@ def log1p(x: Pack) -> Pack:
 
 
 @inline
+def log1p_square(x: Pack) -> Pack:
+    """log(1 + x²), also where the square overflows."""
+    result = log1p(x * x)
+    if any_of(absolute(x) > 1e150):
+        result = select(absolute(x) > 1e150, 2.0 * log(absolute(x)), result)
+    return result
+
+
+@inline
 def tanh(x: Pack) -> Pack:
     excess = expm1(-2.0 * absolute(x))
     return copysign(excess / (2.0 + excess), x)
 
 
 @inline
-def sin_cos_in_range(x: Pack) -> tuple[Pack, Pack]:
-    """For |x| up to π/4."""
-    square = x * x
-    sine = multiply_add(x * square, polynomial(square, _SIN), x)
-    return sine, multiply_add(square, polynomial(square, _COS), 1.0)
-
-
-@inline
-def sin_cos(x: Pack) -> tuple[Pack, Pack]:
-    rounded = multiply_add(x, 2 / math.pi, ROUNDER)
-    turns = ROUNDER - rounded
-    rest = multiply_add(turns, _HALF_PI_PARTS[0], x)
-    rest = multiply_add(turns, _HALF_PI_PARTS[2], multiply_add(turns, _HALF_PI_PARTS[1], rest))
-    near_sine, near_cosine = sin_cos_in_range(rest)
-    quadrant = bits_of(rounded)
-    odd = (quadrant & 1) == 1
-    sine = from_bits(bits_of(select(odd, near_cosine, near_sine)) ^ ((quadrant & 2) << 62))
-    cosine = from_bits(bits_of(select(odd, near_sine, near_cosine)) ^ (((quadrant + 1) & 2) << 62))
-    huge = absolute(x) > 1e6
-    if any_of(huge):
-        return select(huge, libm_sin(x), sine), select(huge, libm_cos(x), cosine)
-    return sine, cosine
-
-
-@inline
-def atan2(y: Pack, x: Pack) -> Pack:
-    steep = absolute(y) > absolute(x)
-    small, large = absolute(select(steep, x, y)), absolute(select(steep, y, x))
-    ratio = select(small == large, select(large == 0.0, 0.0, 1.0), small / large)
-    upper = ratio > math.sqrt(2) - 1
-    z = select(upper, (ratio - 1.0) / (ratio + 1.0), ratio)
-    angle = multiply_add(z * z * z, polynomial(z * z, _ATAN), z) + select(upper, math.pi / 4, 0.0)
-    angle = select(steep, math.pi / 2 - angle, angle)
-    return copysign(select(copysign(1.0, x) < 0.0, math.pi - angle, angle), y)
+def _whole_power(base: Pack, times: Pack) -> Pack:
+    """By repeated squaring, which is exact whenever the result fits a float."""
+    result = splat(1.0)
+    while any_of(times > 0.0):
+        half = floor(0.5 * times)
+        result = select(times > half + half, result * base, result)
+        base, times = base * base, half
+    return result
 
 
 @inline
 def power(base: Pack, exponent: Pack) -> Pack:
-    result = exp(exponent * log(base))
-    # Whole powers must come out exact, and they and the infinities have rules of their own.
-    special = (floor(exponent) == exponent) | ~((base >= 0.0) & (result == result))
-    return select(special, libm_power(base, exponent), result) if any_of(special) else result
+    size, whole = absolute(base), floor(exponent) == exponent
+    result = exp(exponent * log(size))
+    if not any_of(whole | ~(base > 0.0) | (result != result)):
+        return result
+    short = whole & (absolute(exponent) < _LONGEST_PRODUCT)
+    product = _whole_power(size, select(short, absolute(exponent), 0.0))
+    product = select(exponent < 0.0, 1.0 / product, product)
+    result = select(short & (product > 1e-307) & (product < 1e307), product, result)
+    # The rest are the rules of C's `pow`.
+    result = select((base == 1.0) | (whole & (size == 1.0)), 1.0, result)
+    odd = whole & (floor(0.5 * exponent) != 0.5 * exponent)
+    result = select(odd, copysign(result, base), result)
+    return select(~whole & (base < 0.0) & (size < math.inf), math.nan, result)
+
+
+@inline
+def split_float(x: Pack) -> tuple[Pack, Pack]:
+    """|x| as a whole number below 2⁵³, times 2 to the power of a level less 1075."""
+    bits = bits_of(absolute(x))
+    level = from_bits((bits >> 52) | bits_of(2.0**52)) - 2.0**52
+    digits = from_bits((bits & (2**52 - 1)) | bits_of(2.0**52))
+    return select(level == 0.0, digits - 2.0**52, digits), at_least(level, 1.0)
+
+
+@inline
+def _residue(x: Pack, modulus: Pack, inverse: Pack) -> Pack:
+    return exact_multiply_add(-nearest(x * inverse), modulus, x)
+
+
+@inline
+def _residue_of_product(x: Pack, y: Pack, modulus: Pack, inverse: Pack) -> Pack:
+    """Exact for residues within about half the modulus of 0, as the result is again."""
+    product = x * y
+    upper = _residue(_residue(product, modulus, inverse), modulus, inverse)
+    return _residue(upper + exact_multiply_add(x, y, -product), modulus, inverse)
+
+
+@inline
+def _distant_remainder(a: Pack, b: Pack) -> Pack:
+    """For |a| far above |b|: a's digits times a power of 2, modulo b's digits, by squaring."""
+    (digits, top), (modulus, bottom) = split_float(a), split_float(b)
+    inverse, gap = 1.0 / modulus, top - bottom
+    coarse = floor(gap * (1 / 32))
+    rest = _residue(_power_of_two(coarse + ROUNDER), modulus, inverse)
+    rest = _residue(rest, modulus, inverse)
+    for _ in range(5):
+        rest = _residue_of_product(rest, rest, modulus, inverse)
+    rest = _residue(rest * _power_of_two(gap - 32.0 * coarse + ROUNDER), modulus, inverse)
+    digits = _residue(_residue(copysign(digits, a), modulus, inverse), modulus, inverse)
+    return _residue_of_product(rest, digits, modulus, inverse) * (absolute(b) / modulus)
 
 
 @inline
@@ -209,49 +239,6 @@ def remainder(a: Pack, b: Pack) -> Pack:
     rest = exact_multiply_add(-quotient, b, a)
     awkward = ~((absolute(quotient) < 2.0**50) & (absolute(b) < math.inf))
     if any_of(awkward):
-        rest = select(awkward, a % b, rest)
+        rest = select(awkward, select(absolute(b) == math.inf, a, _distant_remainder(a, b)), rest)
+        rest = select((absolute(a) < math.inf) & (b == b), rest, math.nan)
     return select(rest * copysign(1.0, b) < 0.0, rest + b, rest)
-
-
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
-
-
-@inline
-def lgamma_positive(x: Pack) -> Pack:
-    """Stirling's series, after Γ(x + 8) = x (x + 1) ... (x + 7) Γ(x) has lifted a small x."""
-    small = x < 8.0
-    lifted, correction = x, splat(0.0)
-    if any_of(small):
-        pair = x * (x + 7.0)
-        product = pair * (pair + 6.0) * (pair + 10.0) * (pair + 12.0)
-        lifted, correction = select(small, x + 8.0, x), log(select(small, product, 1.0))
-    inverse = 1.0 / lifted
-    series = multiply_add(inverse, polynomial(inverse * inverse, _STIRLING), 0.4189385332046727)
-    result = multiply_add(lifted - 0.5, log_in_range(lifted) - 1.0, series) - correction
-    return select((x == 1.0) | (x == 2.0), 0.0, result)
-
-
-@inline
-def lgamma(x: Pack) -> Pack:
-    negative = x < 0.0
-    result = lgamma_positive(select(negative, 1.0 - x, x))
-    if any_of(negative):
-        fraction = -x - floor(-x)
-        sine, _ = sin_cos(math.pi * select(fraction < 0.5, fraction, 1.0 - fraction))
-        reflected = select(sine == 0.0, math.inf, log(math.pi / sine) - result)
-        result = select(negative, reflected, result)
-    return select(absolute(x) == math.inf, math.inf, result)
-
-
-_I0_NEAR = tuple(1 / math.factorial(k) ** 2 for k in range(40))
-_I0_FAR = tuple(math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(20))
-
-
-@inline
-def log_i0e(x: Pack) -> Pack:
-    """log I₀(x) − x for x ≥ 0: the power series, then the asymptotic one."""
-    inverse = 1.0 / at_least(x, 20.0)
-    far = polynomial(inverse, _I0_FAR)
-    near = x < 20.0
-    logarithm = log(select(near, polynomial(0.25 * x * x, _I0_NEAR), far * far / (2 * math.pi * x)))
-    return select(near, logarithm - x, 0.5 * logarithm)

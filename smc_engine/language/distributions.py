@@ -1,6 +1,7 @@
 """Every distribution, once. Models, priors, proposals, schemas and listings all read this table.
 
-Densities and samplers are formulas (see `expressions.formula`), so the optimizer sees through them.
+Densities and samplers are formulas (see `translation.formula`), so the optimizer sees through them.
+Where a textbook density cancels for large arguments, `refined` takes its saddle-point form instead.
 """
 
 import functools
@@ -91,7 +92,13 @@ _TABLE = (
         "share = where(falls, u, 1 - u) * mass / where(falls, below, above);"
         "offset = normal_strip_quantile(start, where(falls, down, up), share);"
         "min(max(peak + where(falls, -sd, sd) * offset, low), high)",
-        relations={"high - low": ("high - low", Constraint("positive", math.ulp(0), math.inf))},
+        relations={
+            "high - low": ("high - low", Constraint("positive", math.ulp(0), math.inf)),
+            f"{_STRIPS} start": (
+                "the mean's distance from the bounds",
+                Constraint("at most 1e150 sd", high=1e150),
+            ),
+        },
     ),
     Distribution(
         "uniform",
@@ -105,14 +112,14 @@ _TABLE = (
         "student_t",
         {"df": POSITIVE, "loc": REAL, "scale": POSITIVE},
         "log_rising(df / 2, 0.5) - 0.5 * log(df * pi) - log(scale)"
-        " - (df + 1) / 2 * log1p(((x - loc) / scale)^2 / df)",
+        " - (df + 1) / 2 * log1p_square((x - loc) / scale / sqrt(df))",
         sampler="loc + scale * sqrt(df / 2) * draw_normal()"
         " * exp(min(-0.5 * draw_log_gamma(df / 2), 340))",
     ),
     Distribution(
         "cauchy",
         {"loc": REAL, "scale": POSITIVE},
-        "-log(pi) - log(scale) - log1p(((x - loc) / scale)^2)",
+        "-log(pi) - log(scale) - log1p_square((x - loc) / scale)",
         quantile="loc + scale * tan(pi * (u - 0.5))",
     ),
     Distribution(
@@ -150,22 +157,26 @@ _TABLE = (
     Distribution(
         "gamma",
         {"shape": POSITIVE, "rate": POSITIVE},
-        "where(x >= 0, shape * log(rate) - lgamma(shape) + xlogy(shape - 1, x) - rate * x, -inf)",
+        "textbook = shape * log(rate) - lgamma(shape) + xlogy(shape - 1, x) - rate * x;"
+        "where(x >= 0, refined(textbook, saddle_poisson(shape, rate, x) + log(shape) - log(x)), -inf)",
         support=_HALF_LINE,
-        sampler="max(exp(draw_log_gamma(shape)) / rate, 1e-307)",
+        sampler="max(draw_gamma(shape) / rate, 1e-307)",
     ),
     Distribution(
         "inverse_gamma",
         {"shape": POSITIVE, "scale": POSITIVE},
-        "where(x > 0, shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x, -inf)",
+        "textbook = shape * log(scale) - lgamma(shape) - (shape + 1) * log(x) - scale / x;"
+        "saddle = saddle_poisson_of_ratio(shape, scale, x) + log(shape) - log(x);"
+        "where(x > 0, refined(textbook, saddle), -inf)",
         support=_HALF_LINE,
-        sampler="min(scale * exp(-draw_log_gamma(shape)), 1e307)",
+        sampler="min(scale / draw_gamma(shape), 1e307)",
     ),
     Distribution(
         "beta",
         {"a": POSITIVE, "b": POSITIVE},
-        "where(0 <= x <= 1, log_rising(max(a, b), min(a, b)) - lgamma(min(a, b))"
-        " + xlogy(a - 1, x) + xlog1py(b - 1, -x), -inf)",
+        "textbook = lgamma(a + b) - lgamma(a) - lgamma(b) + xlogy(a - 1, x) + xlog1py(b - 1, -x);"
+        "saddle = saddle_binomial(a, b, x) - log(1 / a + 1 / b) - log(x) - log1p(-x);"
+        "where(0 <= x <= 1, refined(textbook, saddle), -inf)",
         support=("0", "1"),
         sampler="min(max(1 / (1 + exp(draw_log_gamma(b) - draw_log_gamma(a))), 1e-307),"
         " 0.9999999999999999)",
@@ -175,7 +186,8 @@ _TABLE = (
         {"mean": REAL, "kappa": NON_NEGATIVE},
         "-2 * kappa * sin((x - mean) / 2)^2 - log_i0e(kappa) - log(2 * pi)",
         support=("-pi", "pi"),
-        sampler="(mean + draw_von_mises(kappa) + pi) % (2 * pi) - pi",
+        sampler="angle = mean + draw_von_mises(kappa);"
+        "where(abs(angle) <= pi, angle, (angle + pi) % (2 * pi) - pi)",
         periodic=True,
     ),
     Distribution(
@@ -190,8 +202,9 @@ _TABLE = (
     Distribution(
         "binomial",
         {"n": COUNT, "p": PROBABILITY},
-        f"where({_IS_COUNT} and x <= n, lgamma(n + 1) - lgamma(x + 1) - lgamma(abs(n - x) + 1)"
-        " + xlogy(x, p) + xlog1py(n - x, -p), -inf)",
+        "misses = max(0, n - x); textbook = lgamma(n + 1) - lgamma(x + 1) - lgamma(misses + 1)"
+        " + xlogy(x, p) + xlog1py(misses, -p);"
+        f"where({_IS_COUNT} and x <= n, refined(textbook, saddle_binomial(x, misses, p)), -inf)",
         support=("0", "n"),
         sampler="draw_binomial(n, p)",
         discrete=True,
@@ -199,7 +212,8 @@ _TABLE = (
     Distribution(
         "poisson",
         {"rate": NON_NEGATIVE},
-        f"where({_IS_COUNT}, xlogy(x, rate) - rate - lgamma(x + 1), -inf)",
+        "textbook = xlogy(x, rate) - rate - lgamma(x + 1);"
+        f"where({_IS_COUNT}, refined(textbook, saddle_poisson(x, rate, 1)), -inf)",
         support=_HALF_LINE,
         sampler="draw_poisson(rate)",
         discrete=True,
@@ -207,10 +221,11 @@ _TABLE = (
     Distribution(
         "negative_binomial",
         {"mean": NON_NEGATIVE, "size": POSITIVE},
-        f"where({_IS_COUNT}, log_rising(size, x) - lgamma(x + 1) - size * log1p(mean / size)"
-        " + xlogy(x, mean / (mean + size)), -inf)",
+        "textbook = log_rising(size, x) - lgamma(x + 1) - size * log1p(mean / size)"
+        " + xlogy(x, mean / (mean + size));"
+        f"where({_IS_COUNT}, refined(textbook, saddle_negative_binomial(x, mean, size)), -inf)",
         support=_HALF_LINE,
-        sampler="draw_poisson(mean / size * exp(draw_log_gamma(size)))",
+        sampler="draw_poisson(mean * (draw_gamma(size) / size))",
         discrete=True,
     ),
     Distribution(
