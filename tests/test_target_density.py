@@ -61,6 +61,11 @@ def test_jumps_narrow_modes_poles_and_heavy_tails(log_density, point, exact):
     assert height_at(point, log_density) == pytest.approx(exact, rel=2e-5)
 
 
+def test_a_hundred_narrow_modes():
+    text = f"log({' + '.join(f'exp(-500 * (x - {k})^2)' for k in range(100))})"
+    assert height_at(7, text) == pytest.approx(math.sqrt(500 / math.pi) / 100, rel=2e-5)
+
+
 def test_random_mixtures_of_spikes_and_boxes():
     random = np.random.default_rng(1)
     for _ in range(20):
@@ -84,7 +89,7 @@ def test_random_mixtures_of_spikes_and_boxes():
         ("log(exp(x) + exp(-x))", "may be infinite"),
         ("-log(abs(x)) - x^2", "did not settle"),
         ("where(0 < x < 1, -0.95 * log(1 - x), log(0))", "did not settle"),
-        ("-x^2 + sin(1e7 * x)", "(oscillates|did not settle)"),
+        ("-x^2 + sin(1e7 * x)", "(turning points|did not settle)"),
     ],
 )
 def test_what_cannot_be_normalized_is_left_out_with_its_cause(log_density, cause):

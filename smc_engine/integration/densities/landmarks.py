@@ -18,6 +18,7 @@ from smc_engine.runtime.control import Control
 from smc_engine.runtime.machines import Evaluator
 
 MAX_TERMS, MAX_LANDMARKS = 1000, 2000  # the search's work grows as their product
+_SUMS = ("add", "subtract")
 _COMPARISONS = ("less", "less_equal", "equal", "not_equal", "between", "min", "max")
 # These have their zeros and jumps where their arguments have them.
 _INHERITING = ("multiply", "divide", "negate", "exp", "where", "both", "either", *_COMPARISONS)
@@ -32,7 +33,13 @@ class IntractableError(Exception):
 
 def _terms(graph: Graph) -> list[Node]:
     varying = [node for node in graph.nodes if node.level == Level.VARYING]
-    terms = [node for node in varying if node.operation not in _INHERITING]
+    # Where a long sum happens to be cut into parts means nothing.
+    finished = {part for node in varying if node.operation not in _SUMS for part in node.arguments}
+    terms = [
+        node
+        for node in varying
+        if node.operation not in _INHERITING and (node.operation not in _SUMS or node in finished)
+    ]
     for node in varying:
         if node.operation in _COMPARISONS:
             terms += [graph.apply("subtract", *two) for two in itertools.pairwise(node.arguments)]
@@ -76,7 +83,7 @@ class Landmarks:
             brackets.append(np.broadcast_arrays(row, sign, grid[found], grid[found + 2]))
         table = np.hstack(brackets)
         if (count := table.shape[1]) > MAX_LANDMARKS:
-            raise IntractableError("it oscillates too fast")
+            raise IntractableError(f"its terms have over {MAX_LANDMARKS:,} turning points")
         numbers = count * self._rows * len(_ZOOM)
         return np.hstack(
             [self._zoom(*table[:, own]) for own in blocks(count, self._tick, 0, numbers)]

@@ -25,7 +25,7 @@ _FIELDS = ("bins", "range", "coordinates")
 _PILOT_SAMPLES, _PILOT_NUMBERS = 20_000, 2**20
 _LEFT_OUT = 0.001  # of the mass, on each side of a range that is chosen here
 _MAX_WHOLE_NUMBERS = 2**20  # whose probabilities are added up, bin by bin
-_TARGET_POINTS, _TARGET_BYTES = 300_000, 30e6
+_TARGET_POINTS, _TARGET_BYTES = 300_000, 50e6
 
 
 @dataclass(frozen=True)
