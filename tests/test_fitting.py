@@ -317,7 +317,10 @@ def test_an_invalid_argument_under_the_prior_names_the_theta(model):
         ({"method": "mle", "start": {"z": 0}}, "'z' is not a free parameter"),
         ({"method": "mle", "start": {"s": -1}}, "outside this prior's bounds"),
         ({"series": [None, None]}, "only nulls"),
-        ({"model": "y[t] ~ poisson(s + m^2)"}, "No particle can explain the observation at step 1"),
+        (
+            {"model": "y[t] ~ uniform(s + m^2 + 9, s + m^2 + 10)"},
+            "No particle can explain the observation at step 1",
+        ),
     ],
 )
 def test_bad_input_is_refused(refuse, change, cause):

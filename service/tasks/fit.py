@@ -17,7 +17,7 @@ from service.tasks.schema import (
     Request,
     Response,
 )
-from service.tasks.statespace import Equations, Index, Roles, Series, Theta
+from service.tasks.statespace import Equations, Index, Roles, Series, Theta, Values
 from service.tasks.task import Task
 from smc_engine import fit
 
@@ -39,7 +39,7 @@ class FitRequest(Request):
     """Lines that replace the model's by name. The MLE takes only its bounds from them."""
     theta: Theta | None = None
     """Parameters to hold fixed."""
-    start: dict[str, float] | None = None
+    start: Values | None = None
     """For the MLE: values to climb from. A parameter without a prior needs one."""
     draws: Annotated[int, Field(ge=0), WHOLE] | None = None
     """How many posterior draws to return; 1,000 by default."""

@@ -1,8 +1,8 @@
 """Fields that the state-space computations share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Tag
+from pydantic import Discriminator, Tag
 
 from service.tasks.schema import (
     ByLevel,
@@ -22,11 +22,41 @@ Equations = Annotated[
     Annotated[str, Tag("<str>")] | Annotated[Many[str], Tag("<list>")],
     by_json_type("a built-in's name, equations, or a list of equations"),
 ]
+
+
+def _depth(value: Any) -> str:
+    """A tag for how deep the lists go, judged by the first entry that is not null."""
+    depth = 0
+    while isinstance(value, list):
+        depth, value = depth + 1, next((entry for entry in value if entry is not None), None)
+    return f"<{depth}>"
+
+
+def _by_depth(expected: str) -> Discriminator:
+    message = f"Input should be {expected}"
+    return Discriminator(_depth, custom_error_type="wrong_type", custom_error_message=message)
+
+
+# Arrays with more axes than these can name their entries.
+Vector = Many[float | None]
+Matrix = Many[Vector | None]
+Cube = Many[Matrix | None]
+Value = Annotated[
+    Annotated[float, Tag("<0>")]
+    | Annotated[Vector, Tag("<1>")]
+    | Annotated[Matrix, Tag("<2>")]
+    | Annotated[Cube, Tag("<3>")],
+    _by_depth("a number or, for an array, lists of numbers nested up to three deep"),
+]
+Values = dict[str, Value]
 Theta = Annotated[
-    Annotated[dict[str, float], Tag("<dict>")] | Annotated[Many[float], Tag("<list>")],
+    Annotated[Values, Tag("<dict>")] | Annotated[Many[float], Tag("<list>")],
     by_json_type("an object of numbers or, for a built-in, a list"),
 ]
-Column = Many[float | None]
+Column = Annotated[
+    Annotated[Vector, Tag("<1>")] | Annotated[Matrix, Tag("<2>")] | Annotated[Cube, Tag("<3>")],
+    _by_depth("a list of numbers or, for an array, of rows nested up to two deep"),
+]
 Columns = dict[str, Column]
 Series = Annotated[
     Annotated[Column, Tag("<list>")]
@@ -57,11 +87,13 @@ class Summary(Part):
 
 class SeriesRequest(Request):
     model: Equations | None = None
-    """A built-in's name, or equations. The default is `stochastic-volatility`."""
+    """A built-in's name, equations, or a name and then lines that replace the built-in's own.
+    The default is `stochastic-volatility`."""
     theta: Theta | None = None
-    """The parameters by name; for a built-in also a list in its order."""
+    """The parameters by name, with arrays as nested lists; for a built-in also a list in its order."""
     series: Series
-    """A list, an object of equally long lists, or a data set's name. `null` is not observed."""
+    """A list, an object of equally long lists, or a data set's name. `null` is not observed.
+    An array is a list of rows, or columns named like `y[2]`."""
     index: Index | None = None
     """A date or label for each step; echoed, and used in messages, tables and plots."""
     N: Count | None = None

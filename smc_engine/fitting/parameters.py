@@ -10,8 +10,8 @@ from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.scope import Scope
 from smc_engine.compiler.translation import formula
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.language.lines import Line
-from smc_engine.language.model import Model, check_model
+from smc_engine.language.model import Model
+from smc_engine.language.statements import Equation, Statement, Substeps, is_relative
 from smc_engine.language.syntax import Reference
 from smc_engine.results import Array
 from smc_engine.runtime.machines import Evaluator
@@ -52,21 +52,26 @@ _FOLDED = (
 )
 
 
-def with_priors(model: Model, lines: Sequence[Line]) -> Model:
-    """The model with `lines` in place of its own lines for the same names, or beside them."""
-    known = [*model.parameters, *model.constants]
-    read = {reference.name for line in lines for reference in line.reads}
-    for line in lines:
-        name = line.target.name
-        if line.target.index is not None:
-            raise line.error(
-                f"prior takes lines for parameters only, and {line.target} is not one."
-            )
-        if line.distribution and name not in known and name not in read:
-            raise line.error(f"The model has no parameter '{name}'.{did_you_mean(name, known)}")
-    replaced = {line.target for line in lines}
-    kept = [line for line in model.lines if line.target not in replaced]
-    return check_model([*lines, *kept]) if lines else model
+def with_priors(model: Model, statements: Sequence[Statement]) -> Model:
+    """The model with `statements` in place of its own for the same names, or beside them."""
+    known = [name for name, array in model.arrays.items() if not array.timed]
+    equations = [statement for statement in statements if isinstance(statement, Equation)]
+    read = {name for equation in equations for name in equation.reads}
+    for statement in statements:
+        if isinstance(statement, Substeps):
+            raise statement.error("prior takes lines for parameters only.")
+    for equation in equations:
+        for target in equation.targets:
+            name, timed = target.name, any(map(is_relative, target.arguments))
+            if name not in known and (name in model.arrays or timed):
+                raise equation.error(
+                    f"prior takes lines for parameters only, and {name} is not one."
+                )
+            if equation.law and name not in known and name not in read:
+                raise equation.error(
+                    f"The model has no parameter '{name}'.{did_you_mean(name, known)}"
+                )
+    return model.with_statements(statements) if statements else model
 
 
 class Space:
@@ -108,7 +113,8 @@ class Space:
         for name in self.derived:
             if any(read.name in found for read in self.model.constants[name].reads):
                 found.add(name)
-        return [name for name in self.names if name in found]
+        hidden = {name for name in self.derived if self.model.constants[name].hidden}
+        return [name for name in self.names if name in found and name not in hidden]
 
     def _program(self, backward: bool) -> Evaluator:
         """From points to values and the log prior, or back from the free parameters' values."""

@@ -1,6 +1,5 @@
 """`fit`: checks what is asked for, and runs the search that answers it."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,8 +14,8 @@ from smc_engine.fitting.maximum import climb
 from smc_engine.fitting.parameters import Space, with_priors
 from smc_engine.fitting.posterior import sample_bytes, sample_posterior
 from smc_engine.fitting.search import Objective, expected_seconds, population_size, start_values
-from smc_engine.language.lines import read_lines
 from smc_engine.language.model import Model
+from smc_engine.language.statements import read_statements
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
@@ -25,6 +24,7 @@ from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import choose_seed, generator
 from smc_engine.statespace import inputs, labels, verdict
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
+from smc_engine.statespace.theta import Values, by_entry, known_theta, shapes_in
 
 METHODS = ("posterior", "mle")
 DEFAULT_LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
@@ -53,38 +53,44 @@ class Fit:
 
 
 def _resolve(
-    model: ModelLike, theta: Theta, prior: ModelLike, limits: TextLimits
+    model: ModelLike, theta: Theta, prior: ModelLike, start: Values | None, limits: TextLimits
 ) -> tuple[Model, dict[str, float], list[str]]:
     """The model under its new priors, the fixed parameters, and the names that a filter takes."""
-    original = inputs.resolve_model(model, None, limits)[0]
+    named = labels.named_values(theta, "theta")
+    shapes = shapes_in(theta=named, start=start)
+    original = inputs.resolve_model(model, None, limits, shapes)[0]
     try:
-        lines = read_lines(prior, limits)
-        added = {*with_priors(original, lines).parameters} - {*original.parameters}
+        statements = read_statements(prior, limits)
+        changed = with_priors(original, statements)
     except SmcError as error:
         raise type(error)(f"prior: {error.detail}", code=error.code, line=error.line) from None
-    extra = {}
-    if (named := labels.named_values(theta, "theta")) is not None:
-        extra = {name: float(value) for name, value in named.items() if name in added}
-        theta = {name: value for name, value in named.items() if name not in added}
-    checked, fixed = inputs.resolve_model(model, theta, limits)
-    for line in lines:
-        if line.target.name in fixed and not line.distribution:
-            raise line.error(f"This prior line defines {line.target}, so theta cannot give it.")
-    redefined = [line.target.name for line in lines if line.target.name in original.constants]
+    added, extra = {*changed.parameters} - {*original.parameters}, {}
+    if named is not None:
+        given = known_theta(changed, named)
+        extra = {name: value for name, value in given.items() if name in added}
+        theta = {name: value for name, value in given.items() if name not in added}
+    checked, fixed = inputs.resolve_model(model, theta, limits, shapes)
+    changed = changed if checked is original else with_priors(checked, statements)
+    for name in [name for name in fixed if name not in changed.parameters]:
+        if line := changed.constants.get(name) or changed.numbers.get(name):
+            raise line.error(f"This prior line defines {name}, so theta cannot give it.")
+    written = {(statement.number, statement.text) for statement in statements}
+    own = [line for line in changed.lines if (line.number, line.text) in written]
+    redefined = [
+        n for line in own if (n := line.target.name) in original.constants and not line.hidden
+    ]
     for_filter = list(
         dict.fromkeys([*checked.parameters, *redefined, *extra.keys() & original.constants])
     )
-    return with_priors(checked, lines), fixed | extra, for_filter
+    return changed, fixed | extra, for_filter
 
 
 def _check_free(space: Space, method: str, start: Mapping[str, float]) -> None:
     model = space.model
-    for name, value in start.items():
+    for name in start:
         if name not in space.free:
             hint = did_you_mean(name, space.free) or f" Those are: {', '.join(space.free)}."
             raise SmcError(f"start: '{name[:60]}' is not a free parameter.{hint}")
-        if not math.isfinite(value):
-            raise SmcError(f"start: {name} is {value}, but must be finite.")
     for name in space.free:
         if name not in space.priors and name not in start:
             other = ", a start" * (method == "mle")
@@ -160,7 +166,7 @@ def fit(
     method: str = "posterior",
     prior: ModelLike = (),
     theta: Theta = None,
-    start: Mapping[str, float] | None = None,
+    start: Values | None = None,
     draws: int | None = None,
     ess: int | None = None,
     quantiles: Sequence[float] | None = None,
@@ -190,7 +196,8 @@ def fit(
             raise SmcError(f"{field} does not go with method {method}.")
     if start is not None and (start := labels.named_values(start, "start")) is None:
         raise SmcError("start must give its values by name.")
-    checked, fixed, for_filter = _resolve(model, theta, prior, limits)
+    checked, fixed, for_filter = _resolve(model, theta, prior, start, limits)
+    start = by_entry(checked, start or {}, "start")
     data = inputs.resolve_series(checked, series, index)
     inputs.require_steps(data)
     if not data.present.any():
@@ -198,7 +205,7 @@ def fit(
             "series holds only nulls, so there is nothing to fit.", code="invalid_series"
         )
     space, planned = Space(checked, fixed, folded=mle), Likelihood(data)
-    _check_free(space, method, start or {})
+    _check_free(space, method, start)
     usual_ess = DEFAULT_EXACT_ESS if planned.exact else DEFAULT_ESS
     wanted = check_count("ess", usual_ess if ess is None else ess, answers.MIN_ESS, MAX_ESS)
     count = check_count("draws", DEFAULT_DRAWS if draws is None else draws, 0, MAX_DRAWS)
@@ -215,7 +222,7 @@ def fit(
         likelihood, random, meter = Likelihood(data), generator(chosen), Meter(control, cost)
         meter.held = held
         if mle:
-            answer = _maximize(space, start or {}, likelihood, random, meter)
+            answer = _maximize(space, start, likelihood, random, meter)
         else:
             objective = Objective(space, likelihood, meter)
             if not (sample := sample_posterior(objective, wanted, random)).ess:

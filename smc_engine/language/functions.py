@@ -16,18 +16,21 @@ FUNCTIONS |= {"min": None, "max": None, "atan2": 2, "where": 3}
 REDUCTIONS: dict[str, int | None] = {"sum": 1, "all": 1}
 
 
-def check_calls(expression: Expression, functions: Mapping[str, int | None] = FUNCTIONS) -> None:
+def check_call(call: Call, functions: Mapping[str, int | None]) -> None:
     """Refuse a call that is not one of `functions` with the right number of arguments."""
-    for call in walk(expression):
-        if not isinstance(call, Call) or call.name in ("^", "-", "not"):
-            continue
-        if call.name not in functions:
-            hint = did_you_mean(call.name, functions) or f" There are: {', '.join(functions)}."
-            raise ModelError(f"'{call.name}' is not a function.{hint}")
-        wanted, given = functions[call.name], len(call.arguments)
-        if call.keywords:
-            raise ModelError(f"{call.name}() takes no named arguments.")
-        if given != wanted if wanted else given < 2:
-            raise ModelError(
-                f"{call.name}() takes {wanted or '2 or more'} argument(s), not {given}."
-            )
+    if call.name in ("^", "-", "not"):
+        return
+    if call.name not in functions:
+        hint = did_you_mean(call.name, functions) or f" There are: {', '.join(functions)}."
+        raise ModelError(f"'{call.name}' is not a function.{hint}")
+    wanted, given = functions[call.name], len(call.arguments)
+    if call.keywords:
+        raise ModelError(f"{call.name}() takes no named arguments.")
+    if given != wanted if wanted else given < 2:
+        raise ModelError(f"{call.name}() takes {wanted or '2 or more'} argument(s), not {given}.")
+
+
+def check_calls(expression: Expression, functions: Mapping[str, int | None] = FUNCTIONS) -> None:
+    for node in walk(expression):
+        if isinstance(node, Call):
+            check_call(node, functions)

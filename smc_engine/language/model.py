@@ -1,66 +1,99 @@
-"""Checked lines to a model: what each name is, and in which order lines can be computed."""
+"""A checked model: scalar lines that read parameters, [t], [t-1] and [0], in computable order."""
 
 import functools
-import graphlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from smc_engine.errors import ModelError, did_you_mean
-from smc_engine.language.lines import Line, read_lines
-from smc_engine.language.syntax import (
-    BEFORE,
-    DEFAULT_LIMITS,
-    NOW,
-    TextLimits,
-)
+from smc_engine.language.conditioning import Conditioning, condition, not_before
+from smc_engine.language.custom_density import CUSTOM_DENSITY, column_of, read_columns
+from smc_engine.language.extents import Extents, Given
+from smc_engine.language.first_steps import merge_first_steps, step_of
+from smc_engine.language.indices import expand_indices
+from smc_engine.language.lines import Budget, Line, Source
+from smc_engine.language.names import Array, Names, split_entry
+from smc_engine.language.ordering import in_order
+from smc_engine.language.statements import Statement, not_replaced, read_statements
+from smc_engine.language.syntax import BEFORE, DEFAULT_LIMITS, NOW, Reference, TextLimits
+from smc_engine.language.unrolling import unroll
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Checked equations. In each group of lines, a line comes after those that it reads."""
+    """In each group of lines, a line comes after those that it reads."""
 
     lines: tuple[Line, ...]
     constants: dict[str, Line]  # priors and derived parameters
     initial: dict[str, Line]
     dynamic: dict[str, Line]
     parameters: tuple[str, ...]  # not the derived ones
-    covariates: tuple[str, ...]
+    covariates: tuple[str, ...]  # the columns that lines read, hidden ones included
     carried: tuple[str, ...]  # read at [t-1]
+    # How these relate to what the user wrote:
+    statements: tuple[Statement, ...]
+    limits: TextLimits
+    arrays: dict[str, Array]  # every name, in the order of first mention
+    numbers: dict[str, Source]  # entries that are written in as numbers, and so have no line
+    substeps: int
+    # Where each covariate comes from: the user's column, and how many sub-steps before a row's end.
+    feeds: dict[str, tuple[str, int]]
+    branches: dict[str, tuple[str, ...]]  # hidden `~` lines that observe a variable in its place
+    conditioning: Conditioning
+    final: frozenset[str]  # the names that no other variable's [t] line reads
 
     @property
     def equations(self) -> list[str]:
-        return [line.text for line in self.lines]
+        return [statement.text for statement in self.statements]
 
     @property
     def text(self) -> str:
-        """The equations, each on its own line number."""
-        by_number = {line.number: line.text for line in self.lines}
+        """The equations, each on its own line number. Parsed again, they give the same model."""
+        by_number = {statement.number: statement.text for statement in self.statements}
         return "\n".join(by_number.get(number + 1, "") for number in range(max(by_number)))
 
     @functools.cached_property
     def variables(self) -> list[str]:
-        """Whatever has a [t] line, as written."""
-        return [line.target.name for line in self.lines if line.target.index == NOW]
+        """Whatever the user gave a [t] line, as written."""
+        visible = (line for line in self.lines if line.target.index == NOW and not line.hidden)
+        return _by_array(line.target.name for line in visible)
 
     @functools.cached_property
     def random_variables(self) -> list[str]:
-        return [name for name in self.variables if self.dynamic[name].distribution]
+        return [n for n in self.variables if self.dynamic[n].distribution or n in self.branches]
+
+    @functools.cached_property
+    def named_covariates(self) -> tuple[str, ...]:
+        """The covariates as the user knows them."""
+        names = (name for name, _ in self.feeds.values() if name not in self.dynamic)
+        return tuple(_by_array(names))
+
+    @functools.cached_property
+    def undrawable(self) -> list[str]:
+        """The variables that have a density only."""
+        return [
+            name
+            for name in self.random_variables
+            for own in self.branches.get(name, (name,))
+            if self.dynamic[own].distribution is CUSTOM_DENSITY
+        ]
 
     @property
     def observables(self) -> list[str]:
         """The `~` variables that no other variable reads."""
-        read = {
-            reference.name
-            for name, line in self.dynamic.items()
-            for reference in line.reads
-            if reference.name != name
-        }
-        return [name for name in self.random_variables if name not in read]
+        return [name for name in self.random_variables if split_entry(name)[0] in self.final]
+
+    def entries(self, names: Iterable[str]) -> list[str]:
+        """The names, with an array's replaced by those of its variables, and spaces removed."""
+        by_array: dict[str, list[str]] = {}
+        for variable in self.variables:
+            by_array.setdefault(split_entry(variable)[0], []).append(variable)
+        return [entry for name in names for entry in by_array.get(name, [name.replace(" ", "")])]
 
     def reader_of(self, name: str) -> Line:
         """The first line that mentions `name`."""
+        known = {name, *(column for column, feed in self.feeds.items() if feed[0] == name)}
         return next(
-            line for line in self.lines if any(r.name == name for r in (*line.reads, line.target))
+            line for line in self.lines if any(r.name in known for r in (*line.reads, line.target))
         )
 
     @functools.cached_property
@@ -73,57 +106,107 @@ class Model:
                 needed |= {reference.name for reference in line.reads}
         return tuple(name for name in self.parameters if name in needed)
 
-
-def _in_order(lines: Iterable[Line], index: object) -> dict[str, Line]:
-    group: dict[str, Line] = {}
-    for line in lines:
-        first = group.setdefault(line.target.name, line) if line.target.index == index else line
-        if first is not line:
-            raise line.error(f"{line.target} is already defined on line {first.number}.")
-    needs = {
-        name: [r.name for r in line.reads if r.index == index and r.name in group]
-        for name, line in group.items()
-    }
-    try:
-        return {name: group[name] for name in graphlib.TopologicalSorter(needs).static_order()}
-    except graphlib.CycleError as error:
-        cycle = [group[name] for name in reversed(error.args[1])]
-        path = " needs ".join(str(line.target) for line in cycle[:12])
-        hint = " Did you mean [t-1]?" if index == NOW else ""
-        raise cycle[0].error(f"The definition is circular: {path}.{hint}") from None
+    def with_statements(self, statements: Sequence[Statement]) -> "Model":
+        """With `statements` in place of its own for the same names, or beside them."""
+        return build_model([*statements, *not_replaced(self.statements, statements)], self.limits)
 
 
-def check_model(lines: Sequence[Line]) -> Model:
-    constants, initial, dynamic = (_in_order(lines, index) for index in (None, 0, NOW))
-    mentions = [(line, reference) for line in lines for reference in (line.target, *line.reads)]
-    indexed = {reference.name for _, reference in mentions if reference.index is not None}
-    for line, reference in mentions:
-        name = reference.name
-        if reference.index is None and name in indexed:
-            raise line.error(
-                f"'{name}' has an index elsewhere. Did you mean {name}[t] or {name}[t-1]?"
-            )
-        if reference.index in (BEFORE, 0) and name not in initial:
-            hint = "" if name in dynamic else did_you_mean(name, dynamic)
-            raise line.error(f"{reference} is read, but no line gives the start {name}[0].{hint}")
+def _by_array(names: Iterable[str]) -> list[str]:
+    """Without repeats, and with each array's entries together and in order, where its first was."""
+    groups: dict[str, set[tuple[tuple[int, ...], str]]] = {}
+    for name in names:
+        array, position = split_entry(name)
+        groups.setdefault(array, set()).add((position, name))
+    return [name for group in groups.values() for _, name in sorted(group)]
+
+
+def _check_use(lines: Sequence[Line], names: Names) -> None:
+    dynamic = [line.target.name for line in lines if line.target.index == NOW and not line.hidden]
     if not dynamic:
         raise ModelError("The model has no [t] line, such as y[t] ~ normal(0, 1).")
-    read = {reference.name for line in lines for reference in line.reads}
-    for name, line in initial.items():
-        if name not in dynamic and name not in read:
-            raise line.error(f"Nothing uses {name}[0].{did_you_mean(name, dynamic)}")
+    used = {name for equation in names.equations for name in equation.reads}
+    used |= {split_entry(name)[0] for name in dynamic}
+    defined = set(dynamic)
+    for line in lines:
+        name = split_entry(line.target.name)[0]
+        if step_of(line) and line.target.name not in defined:
+            general = Reference(line.target.name, NOW)
+            raise line.error(f"{line.target} replaces the line for {general}, but there is none.")
+        if line.target.index == 0 and not line.hidden and name not in used:
+            raise line.error(f"Nothing uses {line.target}.{did_you_mean(name, dynamic)}")
 
-    def names(*indices: object) -> list[str]:
-        return list(dict.fromkeys(r.name for _, r in mentions if r.index in indices))
+
+def _final_names(names: Names) -> frozenset[str]:
+    read: set[str] = set()
+    for equation in names.equations:
+        if (first := equation.targets[0]).name in names.timed and first.arguments[0] != 0.0:
+            read |= equation.reads - {target.name for target in equation.targets}
+    return frozenset(names.timed - read)
+
+
+def build_model(
+    statements: Sequence[Statement], limits: TextLimits, given: tuple[Given, ...] = ()
+) -> Model:
+    """Runs the passes. `given` says what `theta` shows of arrays whose size the text leaves open."""
+    names, budget = Names(statements), Budget(limits.terms)
+    extents = Extents(names, given)
+    written, numbers = expand_indices(names, extents, budget)
+    _check_use(written, names)
+    unrolled = unroll(written, names.substeps, budget)
+    lines, conditioning = condition(written, replace(unrolled, lines=read_columns(unrolled.lines)))
+    lines, branches = merge_first_steps(lines)
+    constants, initial, dynamic = (in_order(lines, index) for index in (None, 0, NOW))
+    arrays = extents.arrays()
+    if any(array.name in extents.settled for array in given):
+        # The text must give the same model without theta, as it does in a checkpoint.
+        sizes = [str(arrays[name]) for name in extents.settled if name not in names.declared]
+        last = max(statement.number for statement in statements)
+        roomy = replace(limits, characters=last + sum(map(len, sizes)) + len(sizes))
+        statements = [*statements, *read_statements([""] * last + sizes, roomy)]
+    mentions = [reference for line in lines for reference in (line.target, *line.reads)]
+
+    def mentioned(*indices: object) -> list[str]:
+        return list(dict.fromkeys(r.name for r in mentions if r.index in indices))
 
     derived = {name for name, line in constants.items() if not line.distribution}
-    parameters = tuple(name for name in names(None) if name not in derived)
-    covariates = tuple(name for name in names(NOW, BEFORE) if name not in dynamic)
+    covariates = tuple(name for name in mentioned(NOW, BEFORE) if name not in dynamic)
+    sources = unrolled.origins | {column_of(name): (name, 0) for name in dynamic}
     return Model(
-        tuple(lines), constants, initial, dynamic, parameters, covariates, tuple(names(BEFORE))
+        lines=tuple(lines),
+        constants=constants,
+        initial=initial,
+        dynamic=dynamic,
+        parameters=tuple(_by_array(n for n in mentioned(None) if n not in derived)),
+        covariates=covariates,
+        carried=tuple(mentioned(BEFORE)),
+        statements=tuple(statements),
+        limits=limits,
+        arrays=arrays,
+        numbers=numbers,
+        substeps=names.substeps,
+        feeds={name: sources.get(name, (name, 0)) for name in covariates},
+        branches=branches,
+        conditioning=conditioning,
+        final=_final_names(names),
     )
 
 
 @functools.lru_cache(maxsize=32)
-def parse_model(equations: str, limits: TextLimits = DEFAULT_LIMITS) -> Model:
-    return check_model(read_lines(equations, limits))
+def parse_model(
+    equations: str, limits: TextLimits = DEFAULT_LIMITS, given: tuple[Given, ...] = ()
+) -> Model:
+    return build_model(read_statements(equations, limits), limits, given)
+
+
+@functools.lru_cache(maxsize=32)
+def conditioned_on(model: Model, observed: frozenset[str]) -> Model:
+    """The model with no observed variable scored in the rows that are conditioned on."""
+    others = observed - model.conditioning.needed.keys()
+    if not model.conditioning.rows or not others:
+        return model
+    changed = {name: not_before(model.dynamic[name], model.conditioning.rows) for name in others}
+    lines = (
+        changed.get(line.target.name, line) if line.target.index == NOW else line
+        for line in model.lines
+    )
+    return replace(model, lines=tuple(lines), dynamic=model.dynamic | changed)

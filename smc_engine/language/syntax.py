@@ -20,6 +20,11 @@ class TextLimits:
     characters: int = 100_000
     nesting: int = 32
 
+    @property
+    def terms(self) -> int:
+        """What a model may expand to. One that is written out in full always fits."""
+        return 2 * self.characters
+
 
 DEFAULT_LIMITS = TextLimits()
 MAX_NESTING = 40  # deeper would reach Python's recursion limit
@@ -34,6 +39,8 @@ class Reference:
         if isinstance(self.index, tuple):
             ends = ["" if end is None else str(end) for end in self.index]
             return f"{self.name}[{':'.join(ends)}]"
+        if self.index is not None and self.name.endswith("]"):  # an array's entry
+            return self.name.replace("[", f"[{self.index},", 1)
         return self.name if self.index is None else f"{self.name}[{self.index}]"
 
 
@@ -59,16 +66,17 @@ Expression: TypeAlias = float | Reference | Call | Chain
 
 @dataclass(frozen=True)
 class Statement:
+    """`name = formula`, as the project's own formulas have them."""
+
     target: Reference
-    random: bool  # `~` and not `=`
     value: Expression
 
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _KEYWORDS = ("and", "or", "not")
 _TOKEN = re.compile(
-    r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d]\w*)"
-    r"|(?P<symbol>\*\*|[<>=!]=|[-+*/%^<>=~(),:\[\]])|(?P<other>\S))"
+    r"\s*(?:(?P<number>(?:[0-9]+(?:\.(?!\.)[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    r"|(?P<name>[^\W\d]\w*)|(?P<symbol>\*\*|\.\.|[<>=!]=|[-+*/%^<>=~(),:\[\]])|(?P<other>\S))"
 )
 # What arrives when equations are pasted from a paper.
 _TYPOGRAPHY = str.maketrans(
@@ -78,7 +86,9 @@ _TYPOGRAPHY = str.maketrans(
 _SPELLINGS = {"**": "^", "π": "pi"}
 
 
-class _Parser:
+class Parser:
+    """Reads formulas. Brackets hold a coordinate or a slice, unless a subclass says otherwise."""
+
     def __init__(self, text: str, limits: TextLimits) -> None:
         self._tokens = [
             (str(match.lastgroup), _SPELLINGS.get(match.group().strip(), match.group().strip()))
@@ -120,9 +130,9 @@ class _Parser:
             self._fail("an operator or the end of the line")
 
     def statement(self) -> Statement:
-        target = self._reference(self._take("name") or self._fail("a name, as in x[t] ~ ..."))
-        relation = self._accept("~", "=") or self._fail("'~' or '='")
-        return Statement(target, relation == "~", self.expression())
+        target = Reference(self._take("name") or self._fail("a name"))
+        self._expect("=")
+        return Statement(target, self.expression())
 
     def _nested(self, rule: Callable[[], Expression]) -> Expression:
         self._depth += 1
@@ -187,7 +197,7 @@ class _Parser:
                 arguments.append(self._nested(self.expression))
         return Call(name, tuple(arguments), tuple(keywords))
 
-    def _reference(self, name: str) -> Reference:
+    def _reference(self, name: str) -> Expression:
         if not self._accept("["):
             return Reference(name)
         inside = []
@@ -195,16 +205,13 @@ class _Parser:
             inside.append(self._accept(self._peek()))
         self._expect("]")
         text = " ".join(inside).replace("- ", "-")
-        if text in ("t", "t -1"):
-            return Reference(name, NOW if text == "t" else BEFORE)
         if re.fullmatch(r"-?[0-9]{1,9}", text):
             return Reference(name, int(text))
         if ends := re.fullmatch(r"(-?[0-9]{1,9})? ?: ?(-?[0-9]{1,9})?", text):
             start, stop = (None if end is None else int(end) for end in ends.groups())
             return Reference(name, (start, stop))
         raise ModelError(
-            f"'{name}[{''.join(inside)[:40]}]' has an index that the language lacks. A model uses "
-            f"[t], [t-1] and [0]; for a longer lag, add a variable such as lagged[t] = {name}[t-1]."
+            f"'{name}[{''.join(inside)[:40]}]' is unknown. A coordinate is x[0], and a slice is x[1:]."
         )
 
 
@@ -216,7 +223,7 @@ def check_length(characters: int, limits: TextLimits) -> None:
 
 
 def parse_statement(text: str, limits: TextLimits = DEFAULT_LIMITS) -> Statement:
-    parser = _Parser(text, limits)
+    parser = Parser(text, limits)
     statement = parser.statement()
     parser.finish()
     return statement
@@ -224,7 +231,7 @@ def parse_statement(text: str, limits: TextLimits = DEFAULT_LIMITS) -> Statement
 
 def parse_expression(text: str, limits: TextLimits = DEFAULT_LIMITS) -> Expression:
     check_length(len(text), limits)
-    parser = _Parser(text, limits)
+    parser = Parser(text, limits)
     expression = parser.expression()
     parser.finish()
     return expression

@@ -3,6 +3,8 @@
 import csv
 import functools
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from smc_engine.errors import ModelError, SmcError, did_you_mean
+from smc_engine.language.statements import not_replaced, read_statements, split_lines
+from smc_engine.language.syntax import TextLimits
 from smc_engine.results import Array
 
 _SUFFIX = ".smc"
@@ -35,6 +39,24 @@ def built_in_model(name: str) -> str:
             code="unknown_model",
         )
     return models[name]
+
+
+def model_text(model: str | Sequence[str], limits: TextLimits) -> tuple[str, str]:
+    """The equations, and the name of the built-in that they come from, if any.
+
+    Lines that follow a built-in's name replace its own. They keep their numbers, for messages.
+    """
+    text = model if isinstance(model, str) else "\n".join(model)
+    if isinstance(model, str) and not any(sign in model for sign in "~=\n"):
+        return built_in_model(model), model
+    name, *lines = split_lines(text)
+    if not re.fullmatch(r"[\w-]+", name := name.strip()):
+        return text, ""
+    own = built_in_model(name)
+    if not (new := read_statements(["", *lines], limits)):
+        return own, name
+    kept = not_replaced(read_statements(own), new)
+    return "\n".join(["", *lines, *(statement.text for statement in kept)]), name
 
 
 def built_in_example(name: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Estimate, Roles, Summary, diagnose
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
-from smc_engine.statespace import inputs, resuming, verdict
+from smc_engine.statespace import columns, inputs, resuming, verdict
 from smc_engine.statespace.checkpoint import Checkpoint, decode
 from smc_engine.statespace.design import Design, design_filter
 from smc_engine.statespace.forecast import design_forecast, forecast
@@ -212,6 +212,8 @@ def particle_filter(
         data, named = inputs.resolve_inputs(model, theta, series, index, limits)
     chosen, count = choose_method(method or "bootstrap", data), _PILOT_PARTICLES if tolerance else N
     design = design_filter(data, chosen, count, resampling, ess_threshold)
+    if predict:
+        columns.require_drawable(data.model, "predict")
     design = replace(design, levels=check_levels(quantiles), predict=predict)
     ahead = design_forecast(
         design, check_count("horizon", horizon, 0, MAX_HORIZON), future, cumulative

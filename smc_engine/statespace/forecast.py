@@ -8,7 +8,7 @@ from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Column, Summary
 from smc_engine.runtime.control import Control
 from smc_engine.statespace.design import Design
-from smc_engine.statespace.inputs import Data, covariate_columns
+from smc_engine.statespace.inputs import unobserved_steps
 from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.state import FilterState
@@ -22,14 +22,8 @@ def design_forecast(
         if (ahead := future is not None and len(future)) or cumulative:
             raise SmcError(f"{'future' if ahead else 'cumulative'} needs a horizon of 1 or more.")
         return None
-    columns = covariate_columns(model, future, "future", data)
-    for name, column in columns.items():
-        if name not in model.covariates:
-            raise SmcError(
-                f"future holds covariates only, and {name} is not one.", code="invalid_series"
-            )
-        if len(column) != horizon:
-            raise SmcError(f"future.{name} has {len(column)} values, but horizon is {horizon}.")
+    coming, _ = unobserved_steps(model, future, horizon, data)
+    cumulative = model.entries(cumulative)
     for name in cumulative:
         if name not in model.variables:
             hint = did_you_mean(name, model.variables)
@@ -38,7 +32,7 @@ def design_forecast(
     reported = (*model.variables, *map(running_sum, summed))
     return replace(
         filtering,
-        data=Data(model, columns, horizon, steps_before=data.steps_before + data.steps),
+        data=coming,
         method=replace(filtering.method, step=build_step(model, (), summed), gaps=frozenset()),
         shape=Shape(reported),
         predict=False,

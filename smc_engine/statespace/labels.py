@@ -29,6 +29,14 @@ def _only_counts(labels: Any) -> bool:
     return hasattr(labels, "step")
 
 
+def has_labels(value: Any) -> bool:
+    """Whether a column, a table or a table's axis has labels other than the default row numbers."""
+    if hasattr(value, "columns"):
+        return has_labels(value.columns) or has_labels(_own_labels(value))
+    labels = value if hasattr(value, "get_loc") else _own_labels(value)
+    return labels is not None and list(labels) != list(range(len(labels)))
+
+
 def _distinct(names: Sequence[Any], values: Sequence[Any], field: str) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name, value in zip(names, values, strict=True):
@@ -50,10 +58,9 @@ def named_values(value: Any, field: str) -> dict[str, Any] | None:
         raise SmcError(f"{field} is a table, but takes one value for each name. Pick one row.")
     if names := getattr(getattr(value, "dtype", None), "names", None):
         return {name: value[name] for name in names}
-    labels = _own_labels(value)
-    if labels is None or (_only_counts(labels) and list(labels) == list(range(len(labels)))):
+    if not has_labels(value):
         return None
-    return _distinct(list(labels), list(np.asarray(value)), field)
+    return _distinct(list(_own_labels(value)), list(np.asarray(value)), field)
 
 
 def named_columns(value: Any, field: str) -> dict[str, Any] | None:
@@ -69,9 +76,12 @@ def shared_labels(columns: Mapping[str, Any], field: str) -> list[Any] | None:
     labelled = {name: own for name in columns if (own := _own_labels(columns[name])) is not None}
     if not labelled:
         return None
-    (first, labels), *others = labelled.items()
+    # A covariate with one value a sub-step is longer than the rows, and has labels of its own.
+    (first, labels), *others = sorted(labelled.items(), key=lambda item: len(item[1]))
     for name, own in others:
-        if len(own) == len(labels) and not np.array_equal(own, labels):
+        if len(own) > len(labels):
+            require_forward(own, f"{field}.{name[:60]}")
+        elif not np.array_equal(own, labels):
             pairs = enumerate(zip(labels, own, strict=True))
             if found := next(((k, a, b) for k, (a, b) in pairs if str(a) != str(b)), None):
                 entry, one, other = found

@@ -21,6 +21,7 @@ from smc_engine.statespace.inputs import (
     resolve_series,
 )
 from smc_engine.statespace.state import FilterState
+from smc_engine.statespace.theta import known_theta, shapes_in
 
 
 def save(
@@ -37,7 +38,7 @@ def save(
     header = Header(
         equations=data.model.text,
         theta=dict(theta),
-        observed=list(data.observed),
+        observed=list(data.roles.observed),
         carried=list(state.rows),
         count=design.count,
         method=design.method.name,
@@ -108,18 +109,18 @@ def resumed_inputs(
     if list(stored.carried) != header.carried or not header.observed or not known:
         raise damaged("its variables are not those of its model")
     if model is not None:
-        given, theta = resolve_model(model, theta, limits)
+        given, theta = resolve_model(model, theta, limits, shapes_in(theta=header.theta))
         if _meaning(given) != _meaning(stored):
             raise _mismatch("model", "; ".join(stored.equations)[:400])
     if theta is not None:
         if (named := labels.named_values(theta, "theta")) is None:
             inherit("theta", list(theta), list(header.theta.values()))
-        elif any(header.theta.get(name) != value for name, value in named.items()):
+        elif not known_theta(stored, named).items() <= header.theta.items():
             raise _mismatch("theta", header.theta)
     if isinstance(series, Sized) and not len(series):
-        series = {name: [] for name in (*header.observed, *stored.covariates)}
+        series = {name: [] for name in (*header.observed, *stored.named_covariates)}
     data = resolve_series(stored, series, index, header.steps)
-    inherit("The set of observed columns", list(data.observed), header.observed)
+    inherit("The set of observed columns", list(data.roles.observed), header.observed)
     if any(str(label) == header.last_label for label in data.index or ()):
         raise SmcError(
             f"index repeats '{header.last_label}', the checkpoint's last label. Send only the "

@@ -43,7 +43,8 @@ class Simulation:
 def _observed(model: Model, names: Sequence[str] | None) -> tuple[str, ...]:
     drawn = model.random_variables
     if names is None:
-        return tuple(model.observables or [name for name in drawn if name == "y"])
+        return tuple(model.observables or [name for name in model.entries(["y"]) if name in drawn])
+    names = model.entries(names)
     for name in names:
         if name not in drawn:
             raise SmcError(f"observed: '{name[:60]}' has no [t] ~ line.{did_you_mean(name, drawn)}")
@@ -110,26 +111,13 @@ def simulate(
     """
     checked, named = inputs.resolve_model(model, theta, limits)
     inputs.require_parameters(checked, named)
-    covariates = inputs.covariate_columns(checked, series, "series")
-    for name, column in covariates.items():
-        if name not in checked.covariates:
-            raise SmcError(
-                f"series holds covariates only here, and {name} is simulated.",
-                code="invalid_series",
-            )
-        T = len(column) if T is None else T
-        if len(column) != T:
-            raise SmcError(
-                f"series.{name} has {len(column)} values, but T is {T}.", code="invalid_series"
-            )
-    if T is None:
-        raise SmcError("T, the number of steps to simulate, is required.")
-    steps, seen, chosen = (
-        check_count("T", T, 1, MAX_STEPS),
-        _observed(checked, observed),
-        choose_seed(seed),
+    data, covariates = inputs.unobserved_steps(
+        checked, series, None if T is None else check_count("T", T, 1, MAX_STEPS)
     )
-    data = Data(checked, covariates, steps)
+    if T is None and not covariates:
+        raise SmcError("T, the number of steps to simulate, is required.")
+    steps = check_count("T", data.steps, 1, MAX_STEPS)
+    seen, chosen = _observed(checked, observed), choose_seed(seed)
     shape = Shape(reported=tuple(checked.variables), single_lane=True)
     method = Bootstrap(build_step(checked))
     rows, program = method.output_rows(shape), step_program(method, shape)
@@ -158,7 +146,7 @@ def simulate(
             if (step := int(np.isfinite(path).argmin()) + 1) and not np.isfinite(path[step - 1])
         ]
         columns = {name: states.pop(name) for name in seen} | covariates
-        roles = Roles(seen, tuple(states), checked.covariates)
+        roles = Roles(seen, tuple(states), checked.named_covariates)
         return Simulation(chosen, steps, named, roles, columns, states, diagnose(problems))
 
     numbers = steps * (len(rows) + len(covariates))
