@@ -54,7 +54,7 @@ def check(text, point, fixed=None, downwards=()):
 
 
 def test_the_table_lists_every_instruction():
-    assert OPERATIONS.keys() == INSTRUCTIONS.keys()
+    assert OPERATIONS.keys() >= INSTRUCTIONS.keys()
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from smc_engine import SmcError, fit, importance_sampling, simulate
 from smc_engine.language.distributions import DISTRIBUTIONS
 from tests import exact
 from tests.programs import draw, evaluate, log_density, quantile
@@ -278,3 +279,27 @@ def test_invalid_arguments_end_the_samplers_loops():
     for text in "draw_binomial(a, b)", "draw_poisson(a)", "draw_gamma(a)", "draw_von_mises(a)":
         drawn = evaluate(text, a=np.append(a, 9), b=np.append(b, 0.5))
         assert np.isfinite(drawn[-1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((0, 1, 2, 2), "high - low is 0"),
+        ((0, 1e-200, 1, 2), "at most 1e150 sd"),
+        ((0, 0, 1, 2), "sd is 0"),
+    ],
+)
+def test_a_truncated_normal_refuses_what_has_no_density(arguments, cause):
+    with pytest.raises(SmcError, match=cause):
+        draw("truncated_normal", arguments, 1, key=8)
+
+
+def test_a_truncated_normal_is_a_state_a_prior_and_a_family():
+    half = simulate("x[t] ~ truncated_normal(0, 1, -1/0, 0)", {}, 5000, seed=9)
+    assert stats.kstest(-np.ravel(half.series["x"]), "halfnorm").pvalue > SIGNIFICANCE
+    model = ["m ~ truncated_normal(0, 1, 0, 2)", "y[t] ~ normal(m, 1)"]
+    found = fit(model, series=[0.5, -0.3, 0.2], seed=9).parameters["m"]
+    assert abs(found.mean - truncated_normal(0.1, 0.5, 0, 2).mean()) < 4 * found.se
+    target = {"family": "truncated_normal", "mean": 0, "sd": 1, "low": [1, 30], "high": 1e300}
+    total = importance_sampling(target, target | {"sd": 1.5}, seed=9).Z
+    assert abs(total.value - 1) < 4 * total.se

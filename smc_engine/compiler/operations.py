@@ -63,6 +63,8 @@ def _strong_multiply(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
 
 
 def _divide(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
+    if b.is_literal(0) and a.is_literal() and a.value:  # as users write an open bound
+        return graph.literal(a.value * math.inf)
     if not (b.is_literal() and 1e-100 < abs(b.value) < 1e100):
         return None
     if a.is_literal():
@@ -129,7 +131,7 @@ OPERATIONS = {
     "divide": Operation(partials=("1 / b", "-r / b"), affine=((0,),), simplify=_divide),
     "negate": Operation(partials=("-1",), affine=((0,),), fold=operator.neg, simplify=_negate),
     "remainder": Operation(
-        3, ("1", "-round((a - r) / b)"), fold=lambda a, b: a % b if b else math.nan
+        6, ("1", "-round((a - r) / b)"), fold=lambda a, b: a % b if b else math.nan
     ),
     "power": Operation(4, ("strong_multiply(b, a^(b - 1))", "xlogy(r, a)"), simplify=_power),
     "less": _test(operator.lt),
@@ -151,9 +153,9 @@ OPERATIONS = {
     "log": Operation(1.5, ("1 / a",), simplify=_log),
     "log1p": Operation(1.5, ("1 / (1 + a)",)),
     "log1p_square": Operation(1.5, ("2 * a / (1 + a^2)",)),
-    "sin": Operation(1.5, ("cos(a)",)),
-    "cos": Operation(1.5, ("-sin(a)",)),
-    "tan": Operation(1.5, ("1 + r^2",)),
+    "sin": Operation(2.5, ("cos(a)",)),
+    "cos": Operation(2.5, ("-sin(a)",)),
+    "tan": Operation(2.5, ("1 + r^2",)),
     "tanh": Operation(4, ("1 - r^2",)),
     "atan2": Operation(4, ("b / (a^2 + b^2)", "-a / (a^2 + b^2)")),
     "lgamma": Operation(4, ("digamma(a)",)),

@@ -46,8 +46,8 @@ SMALL_MEAN = 5.0
 # A block whose means straddle that is added up whole if all are below this, to spare it both ways.
 _SMALL_BLOCK_MEAN = 12.0
 _MOST_ADDED = 60.0  # no level gives a larger count at that mean
-# The expansion is off by under (_ERROR + _TAIL_ERROR z⁶) / sd³. That is about twice the most seen
-# at the distribution's jumps, over all p and means from 4 up; the tests check the jumps again.
+# The expansion is off by under (_ERROR + _TAIL_ERROR z⁶) / sd³. The bound is measured, not
+# proved: at two million jumps of distribution functions, over all p, the error reached 0.72 of it.
 _ERROR, _TAIL_ERROR = 0.05, 0.0012
 _ROUNDING_VARIANCE = 1e7  # above it, that bound is as small as the expansion's own rounding
 # Under 1e-19 of the mass lies more than this many sd from the mean, plus this many counts above it.
