@@ -301,6 +301,16 @@ def test_a_fit_takes_arrays_in_prior_start_and_theta():
     assert fitted.theta == pytest.approx({"b[1]": slope, "b[2]": -2 * slope, "b[3]": 0}, abs=1e-3)
 
 
+def test_a_study_varies_an_entry():
+    request = {"model": "i in 1..2\ny[t, i] ~ normal(m[i], 1)", "series": [[0, 3]], "N": 10}
+    for theta in {"m": [0, 9]}, {"m[1]": 0}:
+        result = smc.study(
+            "filter", request | {"theta": theta}, vary={"theta.m[2]": [3, 4]}, replicates=2
+        )
+        found = [cell.estimates["log_likelihood"].mean for cell in result.cells]
+        assert found == pytest.approx(-np.log(2 * np.pi) - np.array([0, 0.5]))
+
+
 def test_lines_replace_those_of_a_built_in():
     theta, y = {"phi": 0.9, "sigma": 0.2, "beta": 0.5}, np.array([0.1, -0.4, 0.9])
     model = ["stochastic-volatility", "y[t] ~ normal(mu, volatility[t])"]
@@ -365,7 +375,7 @@ def test_a_mistake_names_the_line_and_the_index(line, text, words):
         ({"s": [1]}, [[1, 2]], "has 1 entries"),
         ({"s": 1}, [[1, 2]], "has one number"),
         ({"s": [1, 1], "s[3]": 1}, [[1, 2]], "s[3] is out of range"),
-        ({"s": [1, 1], "s[2]": 1}, [[1, 2]], "gives s[2] twice"),
+        ({"s[1]": 1, "s[2]": 1, "s[ 2]": 1}, [[1, 2]], "gives s[2] twice"),
         ({"s": [1, None]}, [[1, 2]], "'s[2]' has no value"),
         ({"s": [1, 1]}, [1, 2], "one number for each step"),
         ({"s": [1, 1]}, [[1, 2], [3]], "equally long rows"),

@@ -114,6 +114,23 @@ def test_from_a_dropped_price_file_to_a_chart_and_a_forecast(playground):
     assert shown == pytest.approx(float(rows[59]["volatility.mean"]), abs=0.005)
 
 
+def test_a_model_with_arrays_is_fitted_and_gets_a_field_for_each_entry(playground):
+    page = playground
+    model = [
+        "k in 1..2",
+        "w[k] ~ normal(0, 1)",
+        "x[t] = sum(k, w[k] * y[t-k])",
+        "y[t] ~ normal(x[t], s)",
+    ]
+    page.fill("#equations", "\n".join([*model, "s ~ lognormal(0, 1)"]))
+    labels = page.locator("#parameters label span")
+    expect(labels).to_have_text(["s"])
+    press(page, "Fit and forecast")
+    expect(labels).to_have_text(["s", "w[1]", "w[2]"])
+    expect(heading(page, "Posterior")).to_be_visible()
+    assert_drawn(page, "w[2]")
+
+
 def test_an_ambiguous_file_is_settled_with_buttons(playground):
     page = playground
     for held in page.get_by_role("checkbox").all():

@@ -117,6 +117,26 @@ def test_awkward_results_are_drawn_without_a_warning(post, case):
     assert {len(row) for row in rows} == {len(set(rows[0]))}
 
 
+def test_arrays_and_sub_step_covariates_get_a_column_for_each_entry(post, table):
+    model = ["substeps 2", "a in 1..2", "y[t, a] ~ normal(total(u[t, a]) + v[t], 1)"]
+    covariates = {"u": [[1, 2], [3, 4], [5, 6], [7, 8]], "v": [0.5, 0.25]}
+    body = {"model": model, "series": covariates | {"y": [None, [9, None]]}, "seed": 1}
+    body |= {"horizon": 1, "future": {"u[1]": [9, 11], "u[ 2 ]": [12], "v": [1, 2]}}
+    rows = table("filter", body)
+    shown = {name: column(rows, name) for name in ("y[1]", "y[2]", "u[1]", "u[2]", "v")}
+    assert shown == {
+        "y[1]": [None, 9, None],
+        "y[2]": [None] * 3,
+        "u[1]": [3, 7, 11],
+        "u[2]": [4, 8, 12],
+        "v": [0.5, 0.25, 2],
+    }
+    assert "y[2]" in texts(represent("filter", body, post("filter", **body), "svg").body)
+    drawn = {"model": model, "series": covariates, "seed": 1}
+    assert column(table("simulate", drawn), "u[2]") == [4, 8]
+    assert "u[1]" in texts(represent("simulate", drawn, post("simulate", **drawn), "svg").body)
+
+
 def test_the_filter_table_holds_the_numbers_of_the_json(post, table):
     body = LINEAR | {"index": ["a", "b", "c"], "horizon": 2.0, "cumulative": ["y"]}
     body |= {"quantiles": [0.05], "predict": True}

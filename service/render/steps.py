@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from smc_engine import checkpoint_steps, load_dataset
 
 Json = Mapping[str, Any]
@@ -16,13 +18,33 @@ class Steps:
     columns: Mapping[str, Sequence[float | None]]
 
 
+def row_columns(given: Json, roles: Json, rows: int) -> dict[str, Sequence[float | None]]:
+    """A column for each entry, with one value a row: of a row's sub-steps, the last."""
+    entries: dict[str, list[str]] = {}
+    for name in (*roles["observed"], *roles["covariates"]):
+        entries.setdefault(name.partition("[")[0], []).append(name)
+    columns: dict[str, Sequence[float | None]] = {}
+    for key, values in given.items():
+        every = max(len(values) // max(rows, 1), 1)
+        values, names = values[every - 1 :: every], entries.get(key, [key.replace(" ", "")])
+        first = next((row for row in values if row is not None), None)
+        if not isinstance(first, list):
+            columns |= {name: list(values) for name in names}
+        elif np.size(first) == len(names):  # and otherwise the model reads only some of them
+            table = [
+                [None] * len(names) if row is None else np.ravel(row).tolist() for row in values
+            ]
+            columns |= dict(zip(names, zip(*table, strict=True), strict=True))
+    return columns
+
+
 def read_steps(request: Json, result: Json) -> Steps:
     series, index = request["series"], request.get("index")
     if isinstance(series, str):
         dataset = load_dataset(series)
         series, index = dataset.series.tolist(), index or dataset.index
     if not isinstance(series, Mapping):
-        series = {result["roles"]["observed"][0]: series}
+        series = {result["roles"]["observed"][0].partition("[")[0]: series}
     first = 1 + (checkpoint_steps(request["resume"]) if request.get("resume") else 0)
-    count = max(map(len, series.values()), default=0)
-    return Steps(range(first, first + count), index, series)
+    count = result["T"]
+    return Steps(range(first, first + count), index, row_columns(series, result["roles"], count))

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 from typing import Any
 
 from service.render.csv_text import Column, from_rows
-from service.render.steps import Json, Steps, read_steps
+from service.render.steps import Json, Steps, read_steps, row_columns
 
 _OWN_NAMES = ("t", "index", "part", "ess", "log_likelihood_step", "reliable")
 
@@ -40,7 +40,7 @@ def _filter(request: Json, result: Json) -> Iterator[Column]:
     yield from _labels(steps)
     if horizon:
         yield "part", ["filtered"] * count + ["forecast"] * horizon
-    future = request.get("future") or {}
+    future = row_columns(request.get("future") or {}, result["roles"], horizon)
     yield from _variables(
         {name: [*values, *future.get(name, ())] for name, values in steps.columns.items()}
     )
@@ -66,7 +66,9 @@ def _smooth(request: Json, result: Json) -> Iterator[Column]:
 
 def _simulate(request: Json, result: Json) -> Iterator[Column]:
     yield "t", list(range(1, result["T"] + 1))
-    yield from _variables(result["series"] | result["states"])
+    yield from _variables(
+        row_columns(result["series"], result["roles"], result["T"]) | result["states"]
+    )
 
 
 def _resample(request: Json, result: Json) -> Iterator[Column]:

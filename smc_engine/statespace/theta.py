@@ -77,8 +77,9 @@ def entries_of(array: Array, shape: tuple[int, ...]) -> Iterator[str]:
 
 
 def by_entry(model: Model, values: Values, field: str) -> dict[str, float]:
-    """One number for each name. In an array, null leaves an entry out."""
+    """One number for each name. In an array, null leaves an entry out, and a named one wins."""
     flat: dict[str, float] = {}
+    named: set[str] = set()
     for key, value in values.items():
         name, position = split_entry(key)
         numbers, array = _numbers(value, f"{field}.{key[:60]}"), model.arrays.get(name)
@@ -93,9 +94,12 @@ def by_entry(model: Model, values: Values, field: str) -> dict[str, float]:
         for entry, number in pairs:
             if not math.isfinite(number):
                 raise SmcError(f"{field}: {entry[:60]} is {number}, but must be finite.")
-            if entry in flat:
+            if position and entry in named:
                 raise SmcError(f"{field} gives {entry[:60]} twice.")
-            flat[entry] = number
+            if entry not in named:
+                flat[entry] = number
+            if position:
+                named.add(entry)
     return flat
 
 

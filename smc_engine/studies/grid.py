@@ -49,7 +49,8 @@ def _replaced(whole: Any, path: Sequence[str], value: object, name: str) -> Any:
 
 
 def _path(name: str) -> list[str]:
-    path = re.findall(r"[^.\[\]]+", name)
+    # In theta, brackets are part of an entry's name.
+    path = re.findall(r"[^.]+" if name.startswith("theta.") else r"[^.\[\]]+", name)
     if not 1 <= len(path) <= 10 or path == ["seed"]:
         raise SmcError(f"vary cannot have '{name[:60]}'. Name a field such as N or proposal.mean.")
     return path

@@ -1,6 +1,6 @@
 """Pictures of filtered, smoothed, forecast and simulated series."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,23 +16,27 @@ from service.render.plots.page import (
     with_error,
 )
 from service.render.plots.timeline import Timeline
-from service.render.steps import Json, read_steps
+from service.render.steps import Json, read_steps, row_columns
 from smc_engine import DEFAULT_MODEL, Array
 
 _MOST_PANELS = 6
 _MOST_PATHS = 10
+_MOST_PARAMETERS = 14  # more would push the log-likelihood off the page
 _VOLATILITY = "volatility"
 _ROW_GAP = 0.62
 
 
 def model_title(action: str, request: Json) -> str:
     model = request.get("model") or ("" if request.get("resume") else DEFAULT_MODEL)
-    named = isinstance(model, str) and model.replace("-", "").isalnum()
-    return f"{action}: {model}" if named else action
+    name, *lines = (model.splitlines() if isinstance(model, str) else model) or [""]
+    if not name.replace("-", "").isalnum():
+        return action
+    return f"{action}: {name}" + ", with lines replaced" * bool(lines)
 
 
 def _facts(result: Json, variables: int) -> list[str]:
-    facts = [", ".join(f"{name} = {value:.4g}" for name, value in result["theta"].items())]
+    values = [f"{name} = {value:.4g}" for name, value in result["theta"].items()]
+    facts = [", ".join(values) if len(values) <= _MOST_PARAMETERS else f"{len(values)} parameters"]
     if "log_likelihood" in result:
         facts.append(f"log-likelihood {with_error(**result['log_likelihood'])}")
         facts.append(f"N = {result['N']:,}")
@@ -152,7 +156,7 @@ def plot_smooth(request: Json, result: Json) -> Figure:
 
 
 def plot_simulate(request: Json, result: Json) -> Figure:
-    variables: Mapping[str, Sequence[float | None]] = result["series"] | result["states"]
+    variables = row_columns(result["series"], result["roles"], result["T"]) | result["states"]
     names = list(variables)[:_MOST_PANELS]
     figure, grid = new_page(
         result,

@@ -3,15 +3,26 @@
 import { byId, element } from "../dom.js";
 
 const OWN = "Your own equations";
-const RESERVED = ["t", "pi", "and", "or", "not"];
+const RESERVED = ["t", "pi", "and", "or", "not", "stationary"];
 // A name, and the sign after it that would make it a variable, a call or a definition.
 const NAME = /(?<![\p{L}\p{N}_.])([\p{L}_][\p{L}\p{N}_]*)\s*([[(]|=(?!=))?/gu;
 
+const captured = (text, pattern) => Array.from(text.matchAll(pattern), (match) => match[1]);
+const arrayOf = (name) => name.split("[")[0];
+
+/** The scalar parameters, and the arrays that have a prior. Only a fit can name the entries. */
 function parameterNames(text) {
   const code = text.replace(/#.*/g, "");
-  const derived = Array.from(code.matchAll(/^\s*([\p{L}\p{N}_]+)\s*=/gmu), (match) => match[1]);
-  const bare = [...code.matchAll(NAME)].filter((match) => !match[2]).map((match) => match[1]);
-  return [...new Set(bare)].filter((name) => !RESERVED.includes(name) && !derived.includes(name));
+  const equations = code.replace(/^[^~=\n]*$/gm, "");
+  const indices = captured(code, /^([^~=\n]*)\sin\s[^~=\n]*$/gm).join().split(/[\s,]+/);
+  const taken = [...RESERVED, ...indices, ...captured(code, /^\s*([\p{L}\p{N}_]+)\s*=/gmu)];
+  const bare = [...equations.matchAll(NAME)].filter((match) => !match[2]).map((match) => match[1]);
+  const timed = captured(code, /([\p{L}\p{N}_]+)\[\s*t\s*[-+,\]]/gu);
+  const drawn = captured(code, /^\s*([\p{L}\p{N}_]+)\[(?!0\])[^~=\n]*~/gmu);
+  return {
+    scalars: [...new Set(bare)].filter((name) => !taken.includes(name)),
+    arrays: drawn.filter((name) => !timed.includes(name)),
+  };
 }
 
 function coloured(line) {
@@ -37,6 +48,7 @@ export class ModelPanel {
   #select = byId("model");
   #editor = byId("equations");
   #fields = new Map();
+  #arrays = [];
 
   constructor(builtIns, onChoice) {
     this.builtIns = builtIns;
@@ -71,12 +83,17 @@ export class ModelPanel {
     return Boolean(this.#editor.value) && !this.#builtIn;
   }
 
+  #covers(theta) {
+    const given = Object.keys(theta).map(arrayOf);
+    return given.length === this.#fields.size && this.#arrays.every((name) => given.includes(name));
+  }
+
   get complete() {
-    return Object.keys(this.theta()).length === this.#fields.size;
+    return this.#covers(this.theta());
   }
 
   get allHeld() {
-    return Object.keys(this.theta({ heldOnly: true })).length === this.#fields.size;
+    return this.#covers(this.theta({ heldOnly: true }));
   }
 
   /** Takes the built-in's example values if they were made for `series`. */
@@ -88,11 +105,14 @@ export class ModelPanel {
     if (model.example.series === series) this.fill(model.example.theta);
   }
 
-  #refresh() {
+  #refresh(known = [...this.#fields.keys()]) {
     const text = this.#editor.value;
     this.#select.value = this.name ?? OWN;
     byId("equation-lines").replaceChildren(...text.split("\n").map(coloured));
-    const names = this.#builtIn?.parameters ?? parameterNames(text);
+    const { scalars, arrays } = parameterNames(text);
+    const entries = known.filter((name) => name.includes("[") && arrays.includes(arrayOf(name)));
+    const names = this.#builtIn?.parameters ?? [...scalars, ...entries];
+    this.#arrays = arrays;
     this.#fields = new Map(
       names.map((name) => [name, this.#fields.get(name) ?? parameterField(name)]),
     );
@@ -109,6 +129,7 @@ export class ModelPanel {
 
   /** Sets the parameters that are not held, and empties those that `theta` lacks. */
   fill(theta) {
+    if (this.#arrays.length) this.#refresh(Object.keys(theta));
     for (const [name, { value, held }] of this.#fields) {
       if (!(held.checked && value.value))
         value.value = Object.hasOwn(theta, name) ? theta[name] : "";

@@ -16,6 +16,7 @@ const CURED_BY_PARTICLES = ["low_ess", "few_lineages"];
 const FOR_PRICES = "stochastic-volatility";
 const STAGES = { filter: "Filtering", smooth: "Smoothing", forecast: "Forecasting" };
 
+const USUAL_MODELS = ["stochastic-volatility", "local-level", "sir"];
 const output = new Output(byId("series-output"));
 let data, model;
 let modelPicked = false; // by the user, and not along with a data set
@@ -99,9 +100,9 @@ function chooseDataset(name) {
   data.choose(name);
   modelPicked = false;
   const suited = model.builtIns.filter(({ example }) => example.series === name);
-  const shortest = suited.sort((one, other) => one.name.length - other.name.length)[0];
-  if (model.edited || !shortest) model.fill({});
-  else model.choose(shortest.name, name);
+  const usual = suited.find((other) => USUAL_MODELS.includes(other.name));
+  if (model.edited || !usual) model.fill({});
+  else model.choose(usual.name, name);
   run(["forecast"], { reveal: false });
 }
 
