@@ -90,6 +90,8 @@ def from_validation(errors: Sequence[Mapping[str, Any]], known: Sequence[str] = 
         message = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":
             message = f"Unknown name.{did_you_mean(str(error['loc'][-1]), known)}"
+        elif error["type"] == "float_type" and error["loc"][0] == "series":
+            message += " (dates and labels go in index)"
         elif error["type"] == "finite_number":
             message += " (a missing observation is null)"
         sentences.append(f"{_field_path(error['loc']) or 'The body'}: {message}")

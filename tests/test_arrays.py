@@ -345,6 +345,8 @@ WALKS = [
         (3, "x[t, a] ~ normal(x[t-1, 1:2], s[a])", "For a part of an axis"),
         (3, "x[t, a] ~ normal(x[t-1, a], s[a] - a)", "with a = 2, step 1: normal's sd is -1"),
         (3, "x[t, a] ~ normal(w[k[t]], s[a])", "such as 'w[1..3]'"),
+        (3, "x[t, a] ~ normal(x[t-1, a], s[a] + s[a-1])", "with a = 1: theta.s has 2 entries"),
+        (3, "x[t, a] ~ normal(u[a, t], s[a])", "The time comes first"),
         (3, "x[t, a] ~ stationary", "Only a [0] line"),
         (3, "x[t, a], z[t] ~ normal(0, s[a])", "Several names"),
         (2, "x[0, 1] = a", "The index a has no value here"),
@@ -387,6 +389,7 @@ def test_a_mistake_names_the_line_and_the_index(line, text, words):
         ),
         ({"s": [1, 1]}, [[-1, 1]], "y[1] is -1 at step 1"),
         ({"s": [1, 1]}, {"y": [[1, 2]], "time": [1]}, "send it as index"),
+        ({"s": [1, 1]}, {"y": [[1, 2]], "date": ["2024-01-31"]}, "go in index"),
     ],
 )
 def test_bad_values_get_their_cause(refuse, theta, series, words):
@@ -399,7 +402,7 @@ def test_bad_values_get_their_cause(refuse, theta, series, words):
         ("y[t] ~ normal(y[t-2], 1)", [1, None, 3], "first 2 row(s) are conditioned on"),
         ("y[t] ~ normal(y[t-2], 1)", [1], "condition on the first 2"),
         ("e[t] ~ normal(0, 1)\ny[t] ~ normal(e[t-1], 1)", [1, 2], "start e[0]"),
-        ("x[1] = 1\nx[t] = x[t-1]\ny[t] ~ normal(x[t-1], 1)", [1, 2], "a line for y[1] would do"),
+        ("x[1] = 1\nx[t] = x[t-1]\ny[t] ~ normal(x[t-1], 1)", [1, 2], "A line for y[1] would do"),
         ("substeps 2\nx[t] = x[t-2]\ny[t] ~ normal(x[t-1], 1)", [1, 2], "start x[0]"),
         ("substeps 2\ny[t] ~ normal(u[t], 1)", {"y": [1, 2], "u": [1, 2, 3]}, "2 or 4"),
         ("substeps 2\ny[t] ~ normal(u[t], 1)", {"y": [1, 2], "u": [1, 2, None, 4]}, "at step 2"),

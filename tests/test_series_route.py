@@ -43,3 +43,14 @@ def test_a_wrong_parameter_is_refused(query):
     response = post(query)
     assert response.status_code == 422
     assert query.split("=")[0] in response.text
+
+
+def test_the_answer_goes_as_it_stands_into_other_requests(client):
+    answer = client.post("/v1/series", content=EXAMPLE).json()
+    theta = {"level_sd": 1, "noise_sd": 1, "start": 100}
+    request = answer | {"model": "local-level", "theta": theta, "seed": 1}
+    for task in ("filter", "smooth"):
+        assert client.post(f"/v1/{task}", json=request).json()["index"] == answer["index"]
+    mean = {"model": ["m ~ normal(100, 9)", "y[t] ~ normal(m, 1)"], "method": "mle", "seed": 1}
+    fitted = client.post("/v1/fit", json=answer | mean).json()
+    assert fitted["theta"]["m"] == pytest.approx(100.4475, abs=1e-3)

@@ -14,15 +14,14 @@ from service.tasks.schema import (
     Numbers,
     Omitted,
     Part,
-    Request,
     Response,
 )
-from service.tasks.statespace import Equations, Index, Roles, Series, Theta, Values
+from service.tasks.statespace import Equations, FileRequest, Index, Roles, Series, Theta, Values
 from service.tasks.task import Task
 from smc_engine import fit
 
 
-class FitRequest(Request):
+class FitRequest(FileRequest):
     """Estimates a model's parameters: their posterior with the log evidence, or the MLE.
 
     The service chooses particle counts and proposals, and when to stop.

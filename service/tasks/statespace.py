@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import Discriminator, Tag
+from pydantic import Discriminator, Field, Tag
 
 from service.tasks.schema import (
     ByLevel,
@@ -85,7 +85,17 @@ class Summary(Part):
     quantiles: ByLevel[Numbers]
 
 
-class SeriesRequest(Request):
+class FileRequest(Request):
+    """One that takes the answer of /v1/series as it stands."""
+
+    read_as: dict[str, Any] | None = Field(default=None, exclude=True)
+    """How /v1/series read the file. It is ignored."""
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in super().arguments().items() if name != "read_as"}
+
+
+class SeriesRequest(FileRequest):
     model: Equations | None = None
     """A built-in's name, equations, or a name and then lines that replace the built-in's own.
     The default is `stochastic-volatility`."""

@@ -6,8 +6,9 @@ start, or 0, until it can be computed. One that begins with a [1] line needs no 
 every line that would read too early is itself replaced at that step.
 """
 
+import functools
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from smc_engine.errors import ModelError
@@ -23,7 +24,7 @@ from smc_engine.language.unrolling import Unrolled, missing_start
 class Conditioning:
     rows: int = 0
     # The variables that must be in the series, each with the error for when it is not.
-    needed: Mapping[str, ModelError] = field(default_factory=dict)
+    needed: Mapping[str, Callable[[], ModelError]] = field(default_factory=dict)
 
 
 def not_before(line: Line, rows: int) -> Line:
@@ -109,6 +110,13 @@ class _Gaps:
         )
 
 
+def _unobserved(line: Line, lagged: str) -> ModelError:
+    return line.error(
+        f"This line reads {lagged} from before the first row, and {line.target.name} is not "
+        f"observed, so it needs the start {Reference(lagged, 0)}."
+    )
+
+
 def condition(written: Sequence[Line], unrolled: Unrolled) -> tuple[list[Line], Conditioning]:
     """`written` are the lines before they were unrolled."""
     lines = unrolled.lines
@@ -121,25 +129,23 @@ def condition(written: Sequence[Line], unrolled: Unrolled) -> tuple[list[Line], 
     }
     if not unstarted:
         return lines, Conditioning()
-    gaps, rows, roots, drawn = _Gaps(written, unrolled), 0, {}, {}
+    gaps, rows = _Gaps(written, unrolled), 0
+    roots: dict[str, Callable[[], ModelError]] = {}
+    drawn: dict[str, Callable[[], ModelError]] = {}
     for line in lines:
         if line.target.index in (None, 0) or (not step_of(line) and gaps.passes_on(line)):
             continue
         for name, count in gaps.uncovered(line).items():
-            rows = max(rows, count)
-            if name not in roots:
-                roots[name] = gaps.error(name)
+            rows, roots[name] = max(rows, count), functools.partial(gaps.error, name)
             if name in gaps.replaced:
+                error, own = gaps.error(name), Reference(line.target.name, count)
                 raise ModelError(
-                    f"{roots[name].detail} {line.target} needs it up to step {count}; a line for "
-                    f"{Reference(line.target.name, count)} would do too.",
-                    line=roots[name].line,
+                    f"{error.detail} {line.target} needs it at step {count}."
+                    + f" A line for {own} would do too." * (own != line.target),
+                    line=error.line,
                 )
-            if line.distribution and line.target.name not in drawn:
-                drawn[line.target.name] = line.error(
-                    f"This line reads {name} from before the first row, and {line.target.name} is not "
-                    f"observed, so it needs the start {Reference(name, 0)}."
-                )
+            if line.distribution:
+                drawn.setdefault(line.target.name, functools.partial(_unobserved, line, name))
     needed = roots | {name: error for name, error in drawn.items() if name not in roots}
 
     def guarded(line: Line) -> Line:

@@ -6,6 +6,7 @@ variable can take, or by the entries that the text and `theta` name. Any other a
 what the expansion reads of it.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -46,6 +47,11 @@ def _as_range(span: Span) -> range:
     return range(math.ceil(max(span[0], -MAX_INDEX)), math.floor(min(span[1], MAX_INDEX)) + 1)
 
 
+def _undeclared(subscripts: list[Expression]) -> str:
+    bare = [s.name for s in subscripts if isinstance(s, Reference) and s.name != "t"]
+    return f" If {bare[0]} is an index, declare it: '{bare[0]} in 1..3'." if bare else ""
+
+
 class Extents:
     def __init__(self, names: Names, given: Iterable[Given]) -> None:
         self._names = names
@@ -59,6 +65,7 @@ class Extents:
         self._picks: defaultdict[Axis, list[Expression]] = defaultdict(list)
         self._groups: dict[Hashable, _Group] = {}
         self._lengths: dict[Axis, int] = {}
+        self._spans = Spans(names, self._outcomes)
         self._collect()
         groups = list(dict.fromkeys(self._groups.values()))
         self.settled = dict.fromkeys(axis[0] for group in groups for axis in group.axes)
@@ -88,13 +95,18 @@ class Extents:
         names, spans, left = self._names, Spans(self._names, lambda _: math.inf), defaultdict(list)
         indexed: set[Axis] = set()
         for equation, entry in names.mentions:
-            on_left = any(entry is target for target in equation.targets)
+            on_left = id(entry) in names.left
             for number, subscript in enumerate(names.subscripts(entry)):
                 axis = entry.name, number
                 if isinstance(subscript, Reference) and is_slice(subscript):
                     self._join(axis, (id(equation), subscript.name)).axes.setdefault(axis, equation)
                 elif not names.is_static(subscript):
-                    if not on_left and not self._is_lookup(subscript):
+                    if on_left:
+                        raise equation.error(
+                            "An index on the left must follow from indices and numbers."
+                            + _undeclared([subscript])
+                        )
+                    if not self._is_lookup(subscript):
                         self._join(axis).axes.setdefault(axis, equation)
                         self._picks[axis].append(subscript)
                 elif is_bounded(span := spans.of(subscript)):
@@ -108,15 +120,21 @@ class Extents:
         for equation in names.equations:
             self._pair_with_targets(equation)
 
-    def _is_lookup(self, subscript: Expression) -> bool:
-        """Whether it is an entry of an array that `=` lines fill from indices and numbers."""
+    @functools.cached_property
+    def _tables(self) -> set[str]:
+        """The arrays that `=` lines fill from indices and numbers."""
         names = self._names
-        if not isinstance(subscript, Entry) or subscript.name in names.timed:
+        return {
+            name
+            for name, equations in names.definitions.items()
+            if name not in names.timed
+            and all(not line.law and names.is_static(line.arguments[0]) for line in equations)
+        }
+
+    def _is_lookup(self, subscript: Expression) -> bool:
+        if not isinstance(subscript, Entry) or subscript.name not in self._tables:
             return False
-        equations = names.definitions.get(subscript.name, [])
-        parts = [*subscript.arguments, *(a for equation in equations for a in equation.arguments)]
-        computed = bool(equations) and not any(equation.law for equation in equations)
-        return computed and all(map(names.is_static, parts))
+        return all(map(self._names.is_static, subscript.arguments))
 
     def _pair_with_targets(self, equation: Equation) -> None:
         several = [a for a in equation.arguments if isinstance(a, Over) and a.name == EACH]
@@ -141,8 +159,7 @@ class Extents:
 
     def _evidence(self, axis: Axis, from_zero: bool) -> range:
         """The entries that are named or can be picked, if there are any."""
-        spans = Spans(self._names, self._outcomes)
-        picked = filter(is_bounded, map(spans.of, self._picks.get(axis, ())))
+        picked = filter(is_bounded, map(self._spans.of, self._picks.get(axis, ())))
         low, high = hull([*self._named.get(axis, ()), *picked])
         if low > high:
             return range(0)
@@ -173,7 +190,7 @@ class Extents:
                 example = Array(name, (range(1, 4),) * rank, name in self._names.timed, None)
                 raise equation.error(
                     f"Nothing says which entries {name} has. Declare them in a line such as "
-                    f"'{example}'.{self._undeclared(axis)}",
+                    f"'{example}'.{_undeclared(self._picks.get(axis, []))}",
                     code="unknown_size",
                 )
             first = model.start if model else 0 if group.drawn else 1
@@ -188,10 +205,8 @@ class Extents:
                 )
             self.fixed[axis] = values
         group.length = length
-
-    def _undeclared(self, axis: Axis) -> str:
-        bare = [s.name for s in self._picks.get(axis, ()) if isinstance(s, Reference)]
-        return f" If {bare[0]} is an index, declare it: '{bare[0]} in 1..3'." if bare else ""
+        if group.drawn:
+            self._spans = Spans(self._names, self._outcomes)
 
     def slice_length(self, equation: Equation, index: str) -> int:
         return self._groups[id(equation), index].length

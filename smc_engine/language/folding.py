@@ -22,6 +22,8 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
 
 
 def _compute(symbols: Sequence[str], numbers: Sequence[float]) -> float:
+    if len(symbols) == 1:
+        return float(_OPERATORS[symbols[0]](*numbers))
     if symbols[0] in COMPARISONS:
         tests = zip(symbols, numbers, numbers[1:], strict=False)
         return float(all(_OPERATORS[symbol](a, b) for symbol, a, b in tests))

@@ -10,7 +10,7 @@ from smc_engine.language import folding
 from smc_engine.language.distributions import Constraint
 from smc_engine.language.extents import Extents
 from smc_engine.language.lines import TIME, Budget, Requirement, lagged
-from smc_engine.language.names import MAX_INDEX, Names, entry_name
+from smc_engine.language.names import MAX_INDEX, Names, entry_name, split_entry
 from smc_engine.language.slices import EACH, Over, is_slice
 from smc_engine.language.statements import Entry, Equation, is_relative
 from smc_engine.language.syntax import NOW, Call, Chain, Expression, Reference, walk
@@ -32,7 +32,7 @@ class Formulas:
         # A line without arrays stays exactly as it was written.
         self._folds = any(
             isinstance(node, Over) or (isinstance(node, Entry) and names.subscripts(node))
-            for node in equation.nodes()
+            for node in equation.nodes
         ) or bool(names.free_indices(*equation.targets))
 
     def index_values(self, index: str) -> range:
@@ -183,6 +183,9 @@ class Formulas:
         if relative := is_relative(written):
             written = _without_time(written)
         write = self.writer(written, bound, fold=True)
+        if not self._names.free_indices(written) and self._names.is_static(written):
+            fixed = relative, self.whole(write(), what)
+            return lambda: fixed
         return lambda: (relative, self.whole(write(), what))
 
     def _at(self, name: str, relative: bool, offset: int) -> Reference:
@@ -214,7 +217,8 @@ class Formulas:
 
     def checked(self, name: str, position: Sequence[Expression]) -> str:
         """The name of an array's entry, which must be one that it has."""
-        whole = [self.whole(value, f"An index of {name}") for value in position]
+        what = f"An index of {name}"
+        whole = [self.whole(value, what) for value in position]
         for axis, value in enumerate(whole):
             if (values := self._extents.fixed.get((name, axis))) is None:
                 self._extents.read[name, axis].add(value)
@@ -244,6 +248,10 @@ class Formulas:
 
         return lambda: at([write() for write in writers])
 
+    def _counts_from_zero(self, variable: Reference) -> bool:
+        equations = self._names.definitions.get(split_entry(variable.name)[0], ())
+        return any(equation.law in ("categorical", "bernoulli") for equation in equations[:3])
+
     def _pick(
         self,
         array: str,
@@ -261,6 +269,8 @@ class Formulas:
             harmless = float(values[0])
             checked = folding.where(test, *((checked, harmless) if holds else (harmless, checked)))
         wanted = f"a whole number from {values[0]} to {values[-1]}"
+        if values[0] > 0 and isinstance(chooser, Reference) and self._counts_from_zero(chooser):
+            wanted += "; categorical and bernoulli count from 0"
         constraint = Constraint(wanted, values[0], values[-1], whole=True)
         self.requirements.append(Requirement(checked, what, constraint))
 

@@ -13,7 +13,7 @@ from smc_engine.language import joint
 from smc_engine.language.custom_density import CUSTOM_DENSITY
 from smc_engine.language.extents import Extents
 from smc_engine.language.formulas import Formulas, Time
-from smc_engine.language.lines import LINE_TERMS, Budget, Line, Source, reads_of
+from smc_engine.language.lines import LAW_TERMS, LINE_TERMS, Budget, Line, Source, reads_of
 from smc_engine.language.names import Names
 from smc_engine.language.slices import ALONG_TARGET
 from smc_engine.language.statements import (
@@ -144,7 +144,7 @@ class _Expansion:
             raise ModelError(
                 "log_density suits an observed variable only, since it cannot be drawn."
             )
-        self._budget.spend(LINE_TERMS, equation)
+        self._budget.spend(LAW_TERMS if law else LINE_TERMS, equation)
         distribution = None
         if law and law != STATIONARY:
             distribution = CUSTOM_DENSITY if law == LOG_DENSITY else distribution_of(law, len(flat))
@@ -193,7 +193,7 @@ def _arrays_first(expansions: list[_Expansion], names: Names) -> list[_Expansion
         name: [
             node.name
             for expansion in group
-            for node in expansion.equation.nodes()
+            for node in expansion.equation.nodes
             if isinstance(node, Entry) and node.name in by_name and node.name != name
         ]
         for name, group in by_name.items()

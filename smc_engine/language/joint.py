@@ -13,7 +13,15 @@ from smc_engine.language.distributions import (
     Constraint,
 )
 from smc_engine.language.folding import added, binary, call, chain, where
-from smc_engine.language.lines import LINE_TERMS, TIME, Budget, Line, Requirement, references
+from smc_engine.language.lines import (
+    LAW_TERMS,
+    LINE_TERMS,
+    TIME,
+    Budget,
+    Line,
+    Requirement,
+    references,
+)
 from smc_engine.language.syntax import NOW, Expression, Reference
 
 _SUM_OF_ONE = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
@@ -57,7 +65,7 @@ class Helpers:
     def draw(
         self, name: str, law: str, *arguments: Expression, requirements: Sequence[Requirement] = ()
     ) -> Reference:
-        self.budget.spend(LINE_TERMS, self.origin)
+        self.budget.spend(LAW_TERMS, self.origin)
         self.lines.append(
             self.origin.changed(
                 target=Reference(name, self.origin.target.index),

@@ -1,7 +1,7 @@
 """The scalar lines that every pass after the indices works on, and that a model ends as."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from smc_engine.errors import LimitError, ModelError
@@ -11,7 +11,8 @@ from smc_engine.language.syntax import NOW, Call, Chain, Expression, Reference
 
 RESERVED = ("t", *CONSTANTS)
 TIME = Reference("t")
-LINE_TERMS = 8  # what a line costs to compile beside its terms, in terms
+# What a line costs to compile beside its terms, in terms: after `=`, and after `~`.
+LINE_TERMS, LAW_TERMS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,10 @@ class Line(Source):
 
     def changed(self, **fields: Any) -> "Line":
         """A copy with other fields, whose `reads` follow from them."""
-        line = replace(self, **fields)
-        return replace(line, reads=reads_of(line.formulas))
+        fields = vars(self) | fields
+        checked = (requirement.value for requirement in fields["requirements"])
+        fields["reads"] = reads_of([*fields["arguments"], *checked])
+        return Line(**fields)
 
     def helper(self, target: Reference, value: Expression, **fields: Any) -> "Line":
         """A hidden `=` line that has this one's place."""

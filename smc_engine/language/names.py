@@ -68,10 +68,11 @@ class Names:
         for equation in self.equations:
             for target in equation.targets:
                 self.definitions.setdefault(target.name, []).append(equation)
+        self.left = {id(target) for equation in self.equations for target in equation.targets}
         self.mentions = [
             (equation, node if isinstance(node, Entry) else Entry(node.name, ()))
             for equation in self.equations
-            for node in equation.nodes()
+            for node in equation.nodes
             if isinstance(node, Entry | Reference)
             and node.name not in RESERVED
             and not is_slice(node)
@@ -91,8 +92,8 @@ class Names:
             name: equation.arguments[0]
             for name, (equation, *_) in self.definitions.items()
             if not equation.law
-            and not any(isinstance(node, Over) for node in equation.nodes())
-            and not any(isinstance(node, Entry) and node.arguments for node in equation.nodes())
+            and not any(isinstance(node, Over) for node in equation.nodes)
+            and not any(isinstance(node, Entry) and node.arguments for node in equation.nodes)
         }
         needs = {name: [r.name for r in references([value])] for name, value in formulas.items()}
         try:
@@ -145,7 +146,7 @@ class Names:
                 if self.substeps < 1:
                     raise statement.error(f"substeps must be 1 or more, not {self.substeps}.")
         for equation, entry in self.mentions:
-            if entry.name in self.indices and (entry.arguments or entry in equation.targets):
+            if entry.name in self.indices and (entry.arguments or id(entry) in self.left):
                 line = first[entry.name].number
                 raise equation.error(f"'{entry.name}' is an index, from line {line}.")
         self.mentions = [pair for pair in self.mentions if pair[1].name not in self.indices]
@@ -167,6 +168,8 @@ class Names:
         for equation, entry in self.mentions:
             name, timed = entry.name, entry.name in self.timed
             rank, line = ranks.get(name, (0, 0))
+            if not timed and any(map(is_relative, entry.arguments)):
+                raise equation.error(f"The time comes first, as in {name}[t, a].")
             if timed and not rank and not entry.arguments:
                 raise equation.error(
                     f"'{name}' has an index elsewhere. Did you mean {name}[t] or {name}[t-1]?"

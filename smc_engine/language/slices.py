@@ -95,8 +95,7 @@ class _Namer:
 def name_slices(equation: Equation) -> Equation:
     namer, law, arguments = _Namer(equation), equation.law, equation.arguments
     if law not in JOINT and not any(
-        node == COLON or (isinstance(node, Call) and node.name == "sum")
-        for node in equation.nodes()
+        node == COLON or (isinstance(node, Call) and node.name == "sum") for node in equation.nodes
     ):
         return equation
     count = max(target.arguments.count(COLON) for target in equation.targets)

@@ -1,7 +1,9 @@
 """A model's text to statements, each checked on its own."""
 
+import functools
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -46,14 +48,15 @@ class Equation(Source):
     arguments: tuple[Expression, ...]  # in the law's order, or the one value after `=`
     precision: bool = False  # a multivariate normal is given its covariance's inverse
 
-    @property
-    def reads(self) -> set[str]:
-        nodes = (node for formula in self.arguments for node in walk(formula))
-        return {node.name for node in nodes if isinstance(node, Reference | Entry)}
+    @functools.cached_property
+    def nodes(self) -> list[Expression]:
+        """Of both sides, in reading order."""
+        return [node for formula in (*self.targets, *self.arguments) for node in walk(formula)]
 
-    def nodes(self) -> Iterator[Expression]:
-        for formula in (*self.targets, *self.arguments):
-            yield from walk(formula)
+    @functools.cached_property
+    def reads(self) -> set[str]:
+        right = self.nodes[sum(1 for target in self.targets for _ in walk(target)) :]
+        return {node.name for node in right if isinstance(node, Reference | Entry)}
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ def _bind(call: Expression) -> tuple[str, tuple[Expression, ...], bool]:
 
 
 def _check_formulas(equation: Equation) -> None:
-    for node in equation.nodes():
+    for node in equation.nodes:
         if isinstance(node, Entry):
             if node.name in RESERVED and node.arguments:
                 raise ModelError(f"'{node.name}' has a fixed meaning and takes no index.")
@@ -265,14 +268,11 @@ def read_statements(
     return statements
 
 
-def _covers(new: Entry, old: Entry, timed: bool) -> bool:
-    """Whether a line for `new` stands in for one for `old`: an index or ':' stands for any."""
-    pairs = list(zip(new.arguments, old.arguments, strict=False))
-    if new.name != old.name or len(new.arguments) != len(old.arguments):
-        return False
-    return all(
-        mine == theirs or (isinstance(mine, Reference) and not (timed and axis == 0))
-        for axis, (mine, theirs) in enumerate(pairs)
+def _pattern(target: Entry, timed: bool) -> tuple[Expression, ...]:
+    """The subscripts, with ':' for any that is an index."""
+    return tuple(
+        COLON if isinstance(subscript, Reference) and not (timed and axis == 0) else subscript
+        for axis, subscript in enumerate(target.arguments)
     )
 
 
@@ -285,20 +285,24 @@ def not_replaced(old: Sequence[Statement], new: Sequence[Statement]) -> list[Sta
         for target in equation.targets
         if target.arguments[:1] == (TIME,)
     }
-    defined: dict[str, list[Entry]] = {}
+    defined: dict[str, set[tuple[Expression, ...]]] = {}
     for statement in new:
         for target in statement.targets if isinstance(statement, Equation) else ():
-            defined.setdefault(target.name, []).append(target)
+            defined.setdefault(target.name, set()).add(_pattern(target, target.name in timed))
+
+    def is_defined(target: Entry) -> bool:
+        """By a line for the same entry, or for a part of the array that holds it."""
+        own, has_time = _pattern(target, target.name in timed), target.name in timed
+        choices = [{s} if has_time and axis == 0 else {s, COLON} for axis, s in enumerate(own)]
+        patterns = defined.get(target.name, set())
+        return bool(patterns) and not patterns.isdisjoint(itertools.product(*choices))
+
     indices = {name for s in new if isinstance(s, IndexRange) for name in s.names}
     extents = {s.name for s in new if isinstance(s, Extent)}
 
     def is_replaced(statement: Statement) -> bool:
         if isinstance(statement, Equation):
-            return any(
-                _covers(other, target, target.name in timed)
-                for target in statement.targets
-                for other in defined.get(target.name, ())
-            )
+            return any(map(is_defined, statement.targets))
         if isinstance(statement, IndexRange):
             return indices.issuperset(statement.names)
         if isinstance(statement, Extent):

@@ -102,9 +102,10 @@ class Parser:
         return self._tokens[min(self._position + ahead, len(self._tokens) - 1)][1]
 
     def _accept(self, *symbols: str) -> str:
-        found = self._peek()
-        self._position += found in symbols
-        return found if found in symbols else ""
+        if (found := self._tokens[self._position][1]) not in symbols:
+            return ""
+        self._position += 1
+        return found
 
     def _take(self, kind: str) -> str:
         found_kind, found = self._tokens[self._position]

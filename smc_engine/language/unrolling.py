@@ -8,10 +8,12 @@ made when a line reads it, so nothing is computed that no visible variable needs
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from smc_engine.errors import ModelError, did_you_mean
 from smc_engine.language.folding import added, chain, rewrite
 from smc_engine.language.lines import (
+    LAW_TERMS,
     LINE_TERMS,
     TIME,
     Budget,
@@ -40,7 +42,13 @@ def missing_start(line: Line, read: Reference, variables: Sequence[str]) -> Mode
 
 def _size(line: Line) -> int:
     nodes = (node for formula in line.formulas for node in walk(formula))
-    return LINE_TERMS + sum(not isinstance(node, Chain) for node in nodes)
+    return (LAW_TERMS if line.distribution else LINE_TERMS) + sum(
+        not isinstance(node, Chain) for node in nodes
+    )
+
+
+def _is_total(node: Expression) -> TypeGuard[Call]:
+    return isinstance(node, Call) and node.name == "total"
 
 
 def _is_start(line: Line) -> bool:
@@ -53,15 +61,15 @@ class _Unroller:
         self._dynamic = {line.target.name: line for line in lines if line.target.index == NOW}
         self._starts = {line.target: line for line in lines if _is_start(line)}
         self.origins: dict[str, tuple[str, int]] = {}
-        self._wanted: set[Reference] = set()
+        self._wanted: set[tuple[str, str | int]] = set()
         self.waiting: deque[tuple[Reference, Line]] = deque()  # each with a line that reads it
 
     def _want(self, name: str, back: int, index: str | int, reader: Line) -> str:
         hidden = earlier(name, back)
-        if back and (target := Reference(hidden, index)) not in self._wanted:
+        if back and (hidden, index) not in self._wanted:
             self.origins[hidden] = name, back
-            self._wanted.add(target)
-            self.waiting.append((target, reader))
+            self._wanted.add((hidden, index))
+            self.waiting.append((Reference(hidden, index), reader))
         return hidden
 
     def _read(self, name: str, back: int, reader: Line) -> Reference:
@@ -87,7 +95,7 @@ class _Unroller:
                 return chain(
                     [symbol for symbol, _ in node.rest[1:]], [-back % count / count, *rest]
                 )
-            if isinstance(node, Call) and node.name == "total":
+            if _is_total(node):
                 self._budget.spend((count - back) * sum(1 for _ in walk(node)), reader)
                 so_far = range(count - 1, back - 1, -1)
                 return added([self._in_row(node.arguments[0], m, reader) for m in so_far])
@@ -111,8 +119,8 @@ class _Unroller:
 
     def in_row(self, line: Line, back: int = 0) -> Line:
         if self._substeps == 1 and all(r.index in (None, NOW, BEFORE) for r in line.reads):
-            calls = (node for f in line.formulas for node in walk(f) if isinstance(node, Call))
-            if "total" not in line.text or all(call.name != "total" for call in calls):
+            nodes = (node for formula in line.formulas for node in walk(formula))
+            if "total" not in line.text or not any(map(_is_total, nodes)):
                 return line
         arguments = tuple(self._in_row(argument, back, line) for argument in line.arguments)
         checks = tuple(

@@ -1,6 +1,5 @@
 """From the columns that a user gives to those that a model's lines read."""
 
-import copy
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -38,9 +37,12 @@ def _as_numbers(values: Any, field: str) -> Array:
 
 def _entries(model: Model, key: str, values: Any, field: str) -> Iterator[tuple[str, Array]]:
     name, position = split_entry(key)
-    array, numbers = model.arrays.get(name), _as_numbers(values, field)
-    if position or not array or not array.axes or not array.timed:
-        if numbers.ndim != 1 and (array or not numbers.ndim):
+    if (array := model.arrays.get(name)) is None:
+        yield key, np.empty(0)  # refused by its name, whatever it holds
+        return
+    numbers = _as_numbers(values, field)
+    if position or not array.axes or not array.timed:
+        if numbers.ndim != 1:
             raise _invalid(f"{field} must be a flat list; give several columns by name.")
         yield entry_name(name, position), numbers
         return
@@ -49,11 +51,11 @@ def _entries(model: Model, key: str, values: Any, field: str) -> Iterator[tuple[
             f"{field} has labelled columns, but an array's entries go by position. Name the columns "
             f"like {array.first_entry}, or give its plain values."
         )
-    used = [*model.variables, *model.named_covariates]
     if numbers.ndim == 1 and np.isnan(numbers).all():  # no rows, or none but nulls
+        used = [*model.variables, *model.named_covariates]
         yield from ((entry, numbers) for entry in used if split_entry(entry)[0] == name)
         return
-    require_shape(array, numbers.shape[1:], used, field)
+    require_shape(model, array, numbers.shape[1:], field)
     table = numbers.reshape(len(numbers), math.prod(numbers.shape[1:]))
     yield from zip(entries_of(array, numbers.shape[1:]), table.T, strict=True)
 
@@ -62,7 +64,7 @@ def _check_unused(model: Model, name: str, field: str) -> None:
     """Of a column that is neither observed nor a covariate. An array's unread entry is harmless."""
     whole, position = split_entry(name)
     array = model.arrays.get(whole)
-    if name in model.variables:
+    if name in model.dynamic and not model.dynamic[name].hidden:
         cause = f"This line computes {name}, so {field} cannot hold it. Write '~' to observe it."
         raise model.dynamic[name].error(cause, code="invalid_series")
     if array and array.timed:
@@ -125,7 +127,7 @@ def require_starts(model: Model, columns: Mapping[str, Array]) -> None:
     """Whatever is lagged without a start must be in the series."""
     for name, error in model.conditioning.needed.items():
         if name not in columns:
-            raise copy.copy(error)
+            raise error()
 
 
 def _first(flags: Any, per_row: int, before: int) -> int:

@@ -52,22 +52,30 @@ def shapes_in(**fields: Values | None) -> tuple[Given, ...]:
     return *lists, *named
 
 
-def require_shape(array: Array, shape: tuple[int, ...], read: Sequence[str], field: str) -> None:
-    """Nested lists may stop short of an axis's end, as long as they hold all that is `read`."""
-    lengths = tuple(map(len, array.axes))
-    fits = len(shape) == len(lengths) and all(map(int.__le__, shape, lengths))
-    if fits and shape != lengths:
-        positions = [position for name, position in map(split_entry, read) if name == array.name]
-        ends = [axis.start + length for axis, length in zip(array.axes, shape, strict=True)]
-        fits = all(all(map(int.__lt__, position, ends)) for position in positions)
-    if not fits:
-        has, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, lengths))
-        raise SmcError(
-            f"{field} has {f'{has} entries' if shape else 'one number'}"
-            f"{' for each step' * array.timed}, but the model "
-            + (f"has {array}, which is {wanted}." if lengths else "takes one number."),
-            code="invalid_series" if array.timed else None,
-        )
+def require_shape(model: Model, array: Array, shape: tuple[int, ...], field: str) -> None:
+    """Nested lists may stop short of an axis's end, as long as they hold all that is read."""
+    lengths, code = (
+        tuple(map(len, array.axes)),
+        "invalid_series" if array.timed else "invalid_input",
+    )
+    if shape == lengths:
+        return
+    has, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, lengths))
+    detail = (
+        f"{field} has {f'{has} entries' if shape else 'one number'}{' for each step' * array.timed}, "
+        f"but the model {f'has {array}, which is {wanted}' if lengths else 'takes one number'}."
+    )
+    if len(shape) != len(lengths) or any(map(int.__gt__, shape, lengths)):
+        raise SmcError(detail, code=code)
+    read = [*model.variables, *model.named_covariates] if array.timed else model.parameters
+    own = {name: at for name in read for whole, at in [split_entry(name)] if whole == array.name}
+    given = [axis[:length] for axis, length in zip(array.axes, shape, strict=True)]
+    if beyond := [name for name, at in own.items() if not all(map(range.__contains__, given, at))]:
+        # A list that would fit if it counted from 1 suggests an index that fell below that.
+        from_one = all(axis[-1] == length for axis, length in zip(array.axes, shape, strict=True))
+        name = next((name for name, at in own.items() if from_one and min(at) < 1), beyond[0])
+        cause = f"{detail} Either {name} is out of range here, or the list is too short."
+        raise model.reader_of(name).error(cause, code=code)
 
 
 def entries_of(array: Array, shape: tuple[int, ...]) -> Iterator[str]:
@@ -88,7 +96,7 @@ def by_entry(model: Model, values: Values, field: str) -> dict[str, float]:
                 raise SmcError(f"{field}.{key[:60]} is one entry, and so takes one number.")
             pairs = [(entry_name(name, position), 0.0 if numbers.ndim else float(numbers))]
         else:
-            require_shape(array, numbers.shape, model.parameters, f"{field}.{key[:60]}")
+            require_shape(model, array, numbers.shape, f"{field}.{key[:60]}")
             every = zip(entries_of(array, numbers.shape), numbers.ravel().tolist(), strict=True)
             pairs = [pair for pair in every if not (array.axes and math.isnan(pair[1]))]
         for entry, number in pairs:
