@@ -85,7 +85,7 @@ def _filter_case(
         name,
         "filter",
         usual,
-        _sized(request),
+        _sized({"method": "bootstrap"} | request),
         partial(bootstrap, model, request["series"], **options),
     )
 

@@ -82,7 +82,9 @@ def main() -> None:
             rows["sqmc"] = coverage(
                 case, particle_filter, (seed | {"method": "sqmc"} for seed in seeds)
             )
-        rows["smoother"] = coverage(case, smooth, seeds)
+        rows["smoother"] = coverage(
+            case, smooth, (seed | {"method": "bootstrap"} for seed in seeds)
+        )
         for method, shares in rows.items():
             print(f"{name}, {method}: {', '.join(f'{share:.1%}' for share in shares)}", flush=True)
 

@@ -91,3 +91,39 @@ def assert_within(estimate, exact, errors=4):
     assert np.all(scores <= errors), (
         f"{np.max(scores):.1f} se from the exact answer: {value} and {exact}"
     )
+
+
+class Joint:
+    """Normal variables as a constant and loadings on all the noise of all steps, in one matrix."""
+
+    def __init__(self, size):
+        self.size, self.used, self.seen = size, 0, []
+
+    def constant(self, value):
+        return np.r_[value, np.zeros(self.size)]
+
+    def normal(self, mean, sd):
+        self.used += 1
+        variable = np.array(mean if np.ndim(mean) else self.constant(mean))
+        variable[self.used] = sd
+        return variable
+
+    def observe(self, step, variable, value):
+        if not np.isnan(value):
+            self.seen.append((step, variable, value))
+
+    def _given(self, step):
+        seen = [(variable, value) for own, variable, value in self.seen if own <= step]
+        rows = np.reshape([variable for variable, _ in seen], (len(seen), self.size + 1))
+        return rows[:, 1:], np.array([value for _, value in seen]) - rows[:, 0]
+
+    def law(self, variable, step=np.inf):
+        """Its mean and sd, given the observations up to `step`."""
+        loadings, surprises = self._given(step)
+        inverse = np.linalg.pinv(loadings)
+        rest = variable[1:] - variable[1:] @ inverse @ loadings
+        return variable[0] + variable[1:] @ inverse @ surprises, np.linalg.norm(rest)
+
+    def log_likelihood(self):
+        loadings, surprises = self._given(np.inf)
+        return stats.multivariate_normal.logpdf(surprises, cov=loadings @ loadings.T)

@@ -303,3 +303,15 @@ def test_a_truncated_normal_is_a_state_a_prior_and_a_family():
     target = {"family": "truncated_normal", "mean": 0, "sd": 1, "low": [1, 30], "high": 1e300}
     total = importance_sampling(target, target | {"sd": 1.5}, seed=9).Z
     assert abs(total.value - 1) < 4 * total.se
+
+
+@pytest.mark.parametrize(
+    ("bounds", "low", "high"),
+    [("0, 1/0", 0, np.inf), ("-1/0, 0.3", -np.inf, 0.3), ("-1/0, 1/0", -np.inf, np.inf)],
+)
+def test_a_prior_truncated_on_one_side(bounds, low, high):
+    model, y = [f"m ~ truncated_normal(0, 1, {bounds})", "y[t] ~ normal(m, 1)"], [0.5, -0.3, 0.2]
+    found = fit(model, series=y, seed=10).parameters["m"]
+    assert abs(found.mean - truncated_normal(0.1, 0.5, low, high).mean()) < 4 * found.se
+    best = fit(model, series=y, method="mle", seed=10).parameters["m"]
+    assert best.value == pytest.approx(np.mean(y), abs=1e-3)

@@ -42,13 +42,10 @@ def test_the_readme_shows_the_answer_that_its_request_gets(post):
         r"-d '(.*?)'\n```.*?```json\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL
     ).groups()
     answer, shown = post("filter", **json.loads(body)), json.loads(shown.replace(", ...", ""))
-    # Another processor may round, and so draw, differently.
-    assert shown["log_likelihood"]["value"] == pytest.approx(
-        answer["log_likelihood"]["value"], abs=6 * answer["log_likelihood"]["se"]
-    )
-    assert shown["filtered"]["x"]["mean"][0] == pytest.approx(
-        answer["filtered"]["x"]["mean"][0], abs=6 * answer["filtered"]["x"]["se"][0]
-    )
+    assert shown["method"] == answer["method"]
+    assert shown["log_likelihood"] == pytest.approx(answer["log_likelihood"], abs=5e-5)
+    for field, values in shown["filtered"]["x"].items():
+        assert values == pytest.approx(answer["filtered"]["x"][field][:2], abs=5e-3)
     assert shown["diagnostics"] == answer["diagnostics"]
 
 

@@ -18,7 +18,13 @@ import smc_engine
 from smc_engine import LimitError, ModelError, SmcError
 from smc_engine.runtime import cores, helpers
 
-NILE = {"model": "local-level", "theta": [38, 123, 1100], "series": "nile", "seed": 1}
+NILE = {
+    "model": "local-level",
+    "theta": [38, 123, 1100],
+    "series": "nile",
+    "method": "bootstrap",
+    "seed": 1,
+}
 NORMAL = {"family": "normal", "mean": 0, "sd": 1}
 DENSITIES = {"target": {"log_density": "-x^2"}, "proposal": NORMAL}
 CALLS = {

@@ -59,19 +59,25 @@ def test_a_linear_model_with_each_scheme_and_threshold(post, scheme, threshold):
     ],
 )
 def test_exact_log_likelihoods(post, model, series, exact):
-    assert_within(
-        post("filter", model=model, series=series, N=100_000, seed=1)["log_likelihood"], exact
-    )
+    request = {"model": model, "series": series, "N": 100_000, "seed": 1}
+    assert_within(post("filter", **request, method="bootstrap")["log_likelihood"], exact)
+    if model is not BOXED:
+        assert post("filter", **request)["log_likelihood"] == {
+            "value": pytest.approx(exact, abs=1e-6),
+            "se": 0,
+        }
 
 
-def test_nothing_observed_has_likelihood_one(post):
-    assert post("filter", model=LINEAR, series=[None, None])["log_likelihood"]["value"] == 0
+@pytest.mark.parametrize("method", ["bootstrap", "exact"])
+def test_nothing_observed_has_likelihood_one(post, method):
+    answer = post("filter", model=LINEAR, series=[None, None], method=method)
+    assert answer["log_likelihood"]["value"] == 0
 
 
 def test_the_nile_with_long_gaps():
     flow = load_dataset("nile").series.copy()
     flow[20:40] = flow[60:80] = np.nan
-    result = particle_filter(NILE, None, flow, seed=1)
+    result = particle_filter(NILE, None, flow, method="bootstrap", seed=1)
     assert_within(result.log_likelihood, -387.755744)
     assert_within(result.filtered["x"], kalman(flow, 1, 1469.1, 1, 15099, 1000, 500**2).filtered, 6)
     assert result.diagnostics.reliable
@@ -105,7 +111,13 @@ def test_a_volatility_path_with_its_spread_and_quantiles():
 
 
 def test_quantiles_are_right_and_change_nothing_else(post):
-    request = {"model": LINEAR, "series": [1, -0.5, 2], "N": 400_000, "seed": 1}
+    request = {
+        "model": LINEAR,
+        "series": [1, -0.5, 2],
+        "N": 400_000,
+        "method": "bootstrap",
+        "seed": 1,
+    }
     plain, answer = (
         post("filter", **request),
         post("filter", **request, quantiles=[0.95, 1e-5, 0.05]),
@@ -128,7 +140,14 @@ def test_quantiles_equal_numpys_on_the_particles_themselves(count):
     for law in "cauchy(x[t-1], 1)", "poisson(3)":
         model = ["x[0] = 0", f"x[t] ~ {law}", "z[t] = x[t-1]", "y[t] ~ student_t(3, x[t], 2)"]
         result = particle_filter(
-            model, None, [1], N=count, quantiles=levels, checkpoint=True, seed=count
+            model,
+            None,
+            [1],
+            N=count,
+            method="bootstrap",
+            quantiles=levels,
+            checkpoint=True,
+            seed=count,
         )
         saved = decode(result.checkpoint)
         exact = np.quantile(
@@ -160,7 +179,9 @@ def test_an_invalid_parameter_is_named(refuse, name, value):
      ("normal(where(t < 3, 0, log(x[t])), 1)", "mean is nan"), ("gamma(where(t < 3, 1, 0.5), 1)", "is inf")],
 )  # fmt: skip
 def test_an_invalid_argument_is_an_error_not_a_zero_weight(refuse, law, words):
-    problem = refuse("filter", model=[*LINEAR[:2], f"y[t] ~ {law}"], series=[0, 0, 0, 0])
+    problem = refuse(
+        "filter", model=[*LINEAR[:2], f"y[t] ~ {law}"], series=[0, 0, 0, 0], method="bootstrap"
+    )
     assert (problem["code"], problem["line"], problem["step"]) == ("invalid_argument", 3, 3)
     assert words in problem["detail"]
 
@@ -177,8 +198,15 @@ def test_particles_without_weight_may_hold_anything(post):
     assert answer["diagnostics"]["reliable"]
 
 
-def test_an_undefined_summary_is_null_with_a_problem(post):
-    answer = post("filter", model=[*LINEAR, "root[t] = sqrt(x[t])"], series=[1], quantiles=[0.5])
+@pytest.mark.parametrize("method", ["bootstrap", "exact"])
+def test_an_undefined_summary_is_null_with_a_problem(post, method):
+    answer = post(
+        "filter",
+        model=[*LINEAR, "root[t] = sqrt(x[t])"],
+        series=[1],
+        quantiles=[0.5],
+        method=method,
+    )
     assert answer["filtered"]["root"] == {
         "mean": [None],
         "se": [None],
@@ -246,7 +274,13 @@ def test_a_level_near_1e8_has_the_same_spread_as_near_0():
 
 def test_a_missing_value_that_is_read_later_is_drawn(post):
     model = ["y[0] = 0", "u[0] = 2", "y[t] ~ normal(0.5 * y[t-1] + u[t-1], 1)"]
-    answer = post("filter", model=model, series={"y": [1, None, 2], "u": [0, 0, 9]}, seed=1)
+    answer = post(
+        "filter",
+        model=model,
+        series={"y": [1, None, 2], "u": [0, 0, 9]},
+        method="bootstrap",
+        seed=1,
+    )
     assert_within(
         answer["log_likelihood"], stats.norm.logpdf(1, 2) + stats.norm.logpdf(2, 0.25, 1.25**0.5)
     )
@@ -264,7 +298,7 @@ def test_a_discrete_state():
         stats.poisson.pmf(counts[:, None], [1, 3]),
     )
     exact = finite_chain(np.array([0.0, 1]), np.array([0.5, 0.5]), moves, likelihoods)
-    result = particle_filter(model, None, counts, seed=1)
+    result = particle_filter(model, None, counts, method="bootstrap", seed=1)
     assert_within(result.log_likelihood, exact.log_likelihood)
     assert_within(result.filtered["s"], exact.filtered, 6)
 

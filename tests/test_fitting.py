@@ -37,12 +37,13 @@ REGRESSION = [
     "b ~ normal(0, 3 * sd)",
     "y[t] ~ normal(a + b * x[t], sd)",
 ]
+# The max never acts, but keeps the state from being integrated out, so the likelihood is noisy.
 LEVEL = [
     "level_sd ~ lognormal(3, 1)",
     "noise_sd ~ lognormal(5, 1)",
     "x[0] ~ normal(1000, 500)",
     "x[t] ~ normal(x[t-1], level_sd)",
-    "y[t] ~ normal(x[t], noise_sd)",
+    "y[t] ~ normal(max(x[t], -1e9), noise_sd)",
 ]
 SWITCHING = [
     "p ~ uniform(0, 1)",
@@ -292,7 +293,7 @@ def test_a_maximum_that_is_no_peak_is_reported(model, code):
 def test_a_posterior_that_the_filter_cannot_reach_is_reported(monkeypatch):
     monkeypatch.setattr("smc_engine.fitting.likelihood._MAX_PARTICLES", 32)
     monkeypatch.setattr("smc_engine.fitting.posterior._MAX_DRAWS", 5000)
-    model = ["s ~ uniform(1, 2)", "x[t] ~ normal(0, s)", "y[t] ~ normal(x[t], 0.003)"]
+    model = ["s ~ uniform(1, 2)", "x[t] ~ normal(0, s)", "y[t] ~ normal(max(x[t], -1e9), 0.003)"]
     result = fit(model, X[:8], seed=1)
     assert "not_converged" in codes(result)
     assert not result.diagnostics.reliable

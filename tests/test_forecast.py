@@ -55,14 +55,19 @@ def test_nothing_uses_an_observation_before_its_time(method):
 
 def test_a_prediction_does_not_use_the_other_sensor(post):
     model = [*LINEAR, "z[t] ~ normal(y[t], 0.5)"]
-    answer = post("filter", model=model, series={"y": [2], "z": [2]}, predict=True, seed=1)
+    answer = post(
+        "filter", model=model, series={"y": [2], "z": [2]}, method="bootstrap", predict=True, seed=1
+    )
     assert_within(answer["predicted"]["z"], [0])
 
 
 def test_future_covariates_and_the_step_number(post, refuse):
     request = {"model": "y[t] ~ normal(u[t] + t, 1)", "series": {"y": [0], "u": [0]}, "horizon": 2}
     assert_within(
-        post("filter", **request, future={"u": [10, 20]}, seed=1)["forecast"]["y"], [12, 23]
+        post("filter", **request, future={"u": [10, 20]}, method="bootstrap", seed=1)["forecast"][
+            "y"
+        ],
+        [12, 23],
     )
     assert "future" in refuse("filter", **request)["detail"]
     assert "horizon is 2" in refuse("filter", **request, future={"u": [1]})["detail"]

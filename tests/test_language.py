@@ -13,7 +13,7 @@ from smc_engine import (
     particle_filter,
     simulate,
 )
-from smc_engine.compiler.step import build_step
+from smc_engine.compiler.lowering import build_step
 from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import MAX_NESTING
 from smc_engine.statespace.methods import Bootstrap, Shape
@@ -117,7 +117,7 @@ def test_lines_may_come_in_any_order():
         (3, "y[t] ~ normal(xx[t], 1)", "Did you mean 'x'?"),
         (2, "x[t] ~ normal(y[t-1], 1)", "y[0]"),
         (3, "x[t] ~ normal(0, 1)", "already defined on line 2"),
-        (3, "y[t] = x[t]", "computes y"),
+        (3, "y[t] = x[t]^2", "computes y"),
         (1, "x[0] ~ normal(x[t], 1)", "A [0] line"),
         (1, "pi = 3", "fixed meaning"),
     ],

@@ -22,7 +22,7 @@ def test_many_levels_at_once(kind, count):
     values = SAMPLES[kind](random, layout.capacity)
     weights = random.exponential(size=len(values)) * (np.arange(len(values)) % 5 > 0)
     levels = sorted([1e-15, 1 - 1e-12, *random.random(200)])
-    report = clouds.new_report(layout, [0], 1, levels, members=1)
+    report = clouds.new_report(layout, [0], 1, levels, ranked=1, members=1)
     job = report.quantiles
     job.weights[:], job.values, job.results = weights / weights.sum(), values, np.empty(len(levels))
     job.means, job.sds = values.mean(keepdims=True), values.std(keepdims=True)

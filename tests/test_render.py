@@ -172,7 +172,7 @@ def test_steps_go_on_from_a_checkpoint(post, table, series):
 
 def test_a_variable_cannot_take_the_name_of_another_column(table):
     rows = table("filter", {"model": ["ess[t] ~ normal(0, 1)"], "series": [0.5], "N": 1000})
-    assert (column(rows, "ess.value"), column(rows, "ess")) == ([0.5], [pytest.approx(1000)])
+    assert (column(rows, "ess.value"), column(rows, "ess")) == ([0.5], [1])
 
 
 def test_fit_tables(post, table):
@@ -236,7 +236,8 @@ def test_labels_stay_text_in_svg(client):
 
 def test_an_unreliable_result_says_so_and_pictures_repeat(client):
     few, again, many = (
-        client.post("/v1/filter?format=svg", json=LINEAR | {"N": count}) for count in (10, 10, 5000)
+        client.post("/v1/filter?format=svg", json=LINEAR | {"N": count, "method": "bootstrap"})
+        for count in (10, 10, 5000)
     )
     assert few.content == again.content
     assert (few.headers["smc-reliable"], many.headers["smc-reliable"]) == ("false", "true")

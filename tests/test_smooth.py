@@ -14,7 +14,15 @@ TRACK = [
 
 
 def test_a_linear_model(post):
-    answer = post("smooth", model=LINEAR, series=[1, -0.5, 2], N=100_000, quantiles=[0.5], seed=1)
+    answer = post(
+        "smooth",
+        model=LINEAR,
+        series=[1, -0.5, 2],
+        N=100_000,
+        method="bootstrap",
+        quantiles=[0.5],
+        seed=1,
+    )
     exact, smoothed = [0.517504, 0.121766, 1.030441], answer["smoothed"]["x"]
     assert_within(smoothed, exact)
     assert_within(
@@ -42,7 +50,7 @@ def test_a_long_volatility_path_does_not_degenerate():
 
 def test_paths_are_joint_draws_and_differences_follow_them():
     model = [*LINEAR, "change[t] = x[t] - x[t-1]"]
-    result = smooth(model, None, [1, -0.5, 2], N=50_000, paths=20_000, seed=1)
+    result = smooth(model, None, [1, -0.5, 2], N=50_000, method="bootstrap", paths=20_000, seed=1)
     np.testing.assert_allclose(
         result.paths["change"][:, 1:], np.diff(result.paths["x"]), atol=1e-12
     )
@@ -57,7 +65,8 @@ def test_an_observation_that_reads_the_past_is_scored_on_the_way_back():
     series = [1, np.nan, -1, 2, 0.5]
     exact = kalman(series, [[0.5, 0], [1, 0]], np.diag([1, 0]), [1, -1], 0.49, [0, 0], np.eye(2))
     assert_within(
-        smooth(model, None, series, N=100_000, seed=1).smoothed["x"], exact.smoothed[:, 0]
+        smooth(model, None, series, N=100_000, method="bootstrap", seed=1).smoothed["x"],
+        exact.smoothed[:, 0],
     )
 
 
@@ -66,7 +75,7 @@ def test_a_deterministic_state_keeps_its_equation(line):
     model = [*TRACK[:2], line, *TRACK[3:]]
     series = [0.3, 1.1, 2.4, 2.9, 4.5, 5.2]
     exact = kalman(series, [[1, 1], [0, 1]], np.diag([0, 0.25]), [1, 0], 1, [0, 0], np.eye(2))
-    result = smooth(model, None, series, N=100_000, paths=50, seed=1)
+    result = smooth(model, None, series, N=100_000, method="bootstrap", paths=50, seed=1)
     assert_within(result.smoothed["position"], exact.smoothed[:, 0])
     assert_within(result.smoothed["speed"], exact.smoothed[:, 1])
     np.testing.assert_allclose(
@@ -77,7 +86,7 @@ def test_a_deterministic_state_keeps_its_equation(line):
 
 def test_degenerate_paths_are_reported():
     series = simulate(TRACK, None, 1500, seed=1).series["y"]
-    problems = smooth(TRACK, None, series, N=2000, seed=1).diagnostics.problems
+    problems = smooth(TRACK, None, series, N=2000, method="bootstrap", seed=1).diagnostics.problems
     assert any(p.code == "paths_degenerate" and "position" in p.message for p in problems)
 
 

@@ -18,14 +18,15 @@ LOG_LIKELIHOOD = -5.287464
 
 
 def assert_exact(estimate):
-    assert abs(estimate["value"] - LOG_LIKELIHOOD) < 4 * estimate["se"]
+    assert abs(estimate["value"] - LOG_LIKELIHOOD) < max(4 * estimate["se"], 1e-6)  # its rounding
 
 
 @pytest.mark.parametrize("version", range(1, checkpoint.VERSION + 1))
 def test_a_stored_checkpoint_resumes(post, version):
     stored = (FIXTURES / f"checkpoint-{version}.txt").read_text().strip()
     answer = post("filter", resume=stored, series=[2])
-    assert (answer["seed"], answer["N"]) == (1, 200)
+    method, count = ("bootstrap", 200) if version == 1 else ("exact", 1)
+    assert (answer["seed"], answer["method"], answer["N"]) == (1, method, count)
     assert_exact(answer["log_likelihood"])
 
 

@@ -30,8 +30,12 @@ class FilterRequest(SeriesRequest):
 
     tolerance: Annotated[float, Field(gt=0)] | None = None
     """In place of `N`: the wanted `se` of the log-likelihood."""
-    method: Literal["bootstrap", "sqmc"] | None = None
-    """`bootstrap` by default. `sqmc` is far more accurate, for models with one state."""
+    method: Literal["auto", "exact", "bootstrap", "sqmc"] | None = None
+    """`auto` integrates out whatever states it can and draws the rest; `exact` must integrate all.
+
+    `bootstrap` draws all, and is the default if `resampling` or `ess_threshold` is given. `sqmc` is
+    far more accurate than that, for models with one state.
+    """
     resampling: Scheme | None = None
     """`systematic` by default."""
     ess_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -51,7 +55,6 @@ class FilterRequest(SeriesRequest):
 
 
 class FilterResponse(SeriesAnswer):
-    method: str
     log_likelihood_steps: Numbers
     ess: Numbers
     """The effective sample size after each observation."""

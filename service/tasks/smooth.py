@@ -1,6 +1,6 @@
 """POST /v1/smooth."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,8 +12,10 @@ from smc_engine import smooth
 
 
 class SmoothRequest(SeriesRequest):
-    """Estimates each step's latent variables from the whole series, by backward simulation."""
+    """Estimates each step's latent variables from the whole series."""
 
+    method: Literal["auto", "exact", "bootstrap"] | None = None
+    """As for the filter; `auto` by default."""
     paths: Annotated[int, Field(ge=0), WHOLE] = 0
     """How many whole trajectories to return; at most `N`."""
 

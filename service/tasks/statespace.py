@@ -108,6 +108,8 @@ class SeriesRequest(FileRequest):
     """A date or label for each step; echoed, and used in messages, tables and plots."""
     N: Count | None = None
     """The number of particles; 10,000 by default."""
+    report: Many[str] | None = None
+    """The variables to summarize; by default all that are latent. `[]` is the likelihood alone."""
     quantiles: Levels | None = None
     """Levels to report, such as [0.05, 0.95]."""
 
@@ -115,6 +117,10 @@ class SeriesRequest(FileRequest):
 class SeriesAnswer(Response):
     N: int
     T: int
+    method: str = "bootstrap"
+    """What ran. An `exact` answer has `se` 0, `N` 1 and `ess` 1."""
+    integrated: list[str] = Field(default_factory=list)
+    """The variables that were not sampled."""
     theta: dict[str, float]
     roles: Roles
     index: Omitted[list[Label]] = None

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.compiler.graph import Graph, Level, Node
-from smc_engine.compiler.operations import OPERATIONS
-from smc_engine.kernels import matrices  # noqa: F401  (it adds to INSTRUCTIONS)
+from smc_engine.compiler.operations import OPERATIONS, SYSTEMS
+from smc_engine.kernels import gaussian, matrices  # noqa: F401  (they add to INSTRUCTIONS)
 from smc_engine.kernels.instructions import IN_PLACE, INSTRUCTIONS
 from smc_engine.kernels.machine import Area, Code, Instruction, Operand
 from smc_engine.kernels.packs import WIDTH
 
 # About this many numbers in each register keep a program within the first-level cache.
 _BLOCK = 512
-_LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice")
+_LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice", "result")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Program:
     checks: list[Node]  # the `require` with each tag, counted from 1
     lanes: int  # a program with vectors runs on exactly this many; others on any multiple of WIDTH
     nanoseconds: float  # for one lane
+    workspace: int  # the floats that its linear systems take in each frame
 
 
 def _find_guards(graph: Graph, outputs: Sequence[Node]) -> dict[Node, Node | None]:
@@ -93,7 +94,7 @@ class _Assembler:
         self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
         self.checks: list[Node] = []
         self.constants: list[tuple[int, NDArray[np.float64]]] = []
-        self.nanoseconds = 0.0
+        self.nanoseconds, self.workspace = 0.0, 0
         # Drivers fill every input, whether or not the program came to need it.
         for node in (*self.needed, *(node for node in graph.nodes if node.operation == "input")):
             if node.operation == "parameter":
@@ -169,6 +170,22 @@ class _Assembler:
         elements = width * (width + 1) / 4 if operation == "triangular_product" else width
         self.nanoseconds += (level == Level.VARYING) * elements * OPERATIONS[operation].nanoseconds
 
+    def emit_system(self, node: Node, results: Sequence[Node]) -> None:
+        """`results` have their homes already."""
+
+        def place(part: Node) -> tuple[int, int, int]:
+            area, row = self.home(part, Level.VARYING)
+            return area, row, 0 if area == Area.UNIFORM else -1
+
+        places = {part: place(part) for part in dict.fromkeys(node.arguments)}
+        operands = [places[part] for part in node.arguments]
+        outputs = {result.value: place(result) for result in results}
+        system, self.workspace = node.value.struct(operands, outputs, self.workspace)
+        _, guard = self.home(self.guards[node] or self.always, Level.VARYING)
+        function = INSTRUCTIONS[node.operation].address
+        self.code[Level.VARYING].append(Instruction(function=function, guard=guard, system=system))
+        self.nanoseconds += node.value.nanoseconds
+
     def emit_all(self, outputs: Sequence[Node]) -> None:
         steps = _fuse(self.needed, outputs)
         places = [(node, self.allocate(Area.OUTPUT, node.width)) for node in outputs]
@@ -176,9 +193,25 @@ class _Assembler:
         last_use = {_whole(part): node for node, (_, parts) in steps.items() for part in parts}
         last_use |= {_whole(node): self.always for node in outputs}
         free = defaultdict(list, {1: [(Area.REGISTER, 0)]})
+        results = defaultdict(list)
+        for node in self.needed:
+            if node.operation == "result":
+                results[node.arguments[0]].append(node)
+
+        def new_home(node: Node) -> tuple[Area, int]:
+            if node in direct:
+                return direct[node]
+            spare = free[node.width]
+            return spare.pop() if spare else self.allocate(Area.REGISTER, node.width)
+
         for node, (operation, arguments) in steps.items():
             wholes = dict.fromkeys(map(_whole, arguments))
             ended = [p for p in wholes if last_use[p] is node and self.homes[p][0] == Area.REGISTER]
+            if operation in SYSTEMS:
+                self.homes |= {result: new_home(result) for result in results[node]}
+                self.emit_system(node, results[node])
+                free[1] += [self.homes[part] for part in ended]
+                continue
             overwritable = [p for p in ended if p.width == node.width and operation in IN_PLACE]
             if any(part.operation == "slice" for part in arguments):
                 overwritable = []
@@ -186,13 +219,10 @@ class _Assembler:
                 out = Area.LOG_WEIGHT, 0
             elif node.level < Level.VARYING:
                 out = self.allocate(Area.FIXED if node.level else Area.TABLE, node.width)
-            elif node in direct:
-                out = direct[node]
-            elif overwritable:
+            elif overwritable and node not in direct:
                 out = self.homes[overwritable[0]]
             else:
-                spare = free[node.width]
-                out = spare.pop() if spare else self.allocate(Area.REGISTER, node.width)
+                out = new_home(node)
             self.emit(node.level, operation, arguments, out, node)
             self.homes[node] = out
             for part in ended:
@@ -220,4 +250,5 @@ def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) ->
         checks=assembler.checks,
         lanes=assembler.lanes,
         nanoseconds=assembler.nanoseconds,
+        workspace=assembler.workspace,
     )

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -143,6 +143,13 @@ class Graph:
     def draw(self, operation: str, arguments: tuple[Node, ...], width: int) -> Node:
         level = Level.VARYING if arguments else self._noise_level
         return self._new(operation, arguments, level, width=width)
+
+    def system(self, operation: str, layout: Hashable, operands: Iterable[Node]) -> Node:
+        """An instruction with any number of operands and of `result`s. See `linear.Layout`."""
+        return self._shared(operation, tuple(operands), Level.VARYING, value=layout)
+
+    def result(self, system: Node, position: int) -> Node:
+        return self._shared("result", (system,), Level.VARYING, value=position)
 
     def slice(self, whole: Node, start: int, width: int) -> Node:
         if width == whole.width:

@@ -10,6 +10,9 @@ from smc_engine.compiler.translation import formula
 from smc_engine.language.distributions import NON_NEGATIVE, Constraint, Distribution
 from smc_engine.language.lines import Line
 
+# The golden ratio, and other numbers that fractions approach slowly and that are unrelated to it.
+_LATTICE_STRIDES = ((math.sqrt(5) - 1) / 2, *(math.sqrt(prime) % 1 for prime in (2, 3, 13, 7, 11)))
+
 
 def _require(
     graph: Graph, node: Node, constraint: Constraint, check: Check, guard: Node | None
@@ -25,6 +28,14 @@ def require_all(graph: Graph, line: Line, values: Iterable[Node], guard: Node | 
     for value, wanted in zip(values, line.requirements, strict=False):
         check = Check(wanted.subject, wanted.constraint.description, line.place, line.number)
         _require(graph, value, wanted.constraint, check, guard)
+
+
+def draw_level(graph: Graph, lattice: int | None, width: int = 1) -> Node:
+    """A uniform: quasi-random in the given dimension of the lattice, or else plainly random."""
+    if lattice is None or lattice >= len(_LATTICE_STRIDES):
+        return graph.draw("draw_uniform", (), width)
+    operands = graph.literal(_LATTICE_STRIDES[lattice]), graph.literal(lattice)
+    return graph.draw("draw_lattice", operands, width)
 
 
 @dataclass(frozen=True)
@@ -46,8 +57,11 @@ class Law:
     def _formula(self, text: str, **names: Node) -> Node:
         return formula(self.graph, text, self.arguments | names, self.width)
 
-    def check(self, *, scored: bool, guard: Node | None = None) -> None:
-        """Require valid arguments while `guard` holds."""
+    def check(self, *, scored: bool, guard: Node | None = None, blurred: bool = False) -> None:
+        """Require valid arguments while `guard` holds.
+
+        A point mass has no density to score, unless it is `blurred` by an integrated argument.
+        """
 
         def require(node: Node, subject: str, constraint: Constraint) -> None:
             check = Check(subject, constraint.description, self.place, self.line, scored)
@@ -55,17 +69,21 @@ class Law:
 
         name = self.distribution.name
         for parameter, constraint in self.distribution.parameters.items():
-            wanted = NON_NEGATIVE if constraint.zero_when_drawn and not scored else constraint
+            wanted = (
+                NON_NEGATIVE
+                if constraint.zero_when_drawn and (blurred or not scored)
+                else constraint
+            )
             require(self.arguments[parameter], f"{name}'s {parameter}", wanted)
         for text, (subject, constraint) in self.distribution.relations.items():
             require(self._formula(text), subject, constraint)
 
-    def draw(self, *, lattice: bool = False) -> Node:
-        """With `lattice`, through the quantile of quasi-random points, if there is a quantile."""
-        lattice = lattice and bool(self.distribution.quantile)
-        if self.distribution.sampler and not lattice:
+    def draw(self, *, lattice: int | None = None) -> Node:
+        """Given a `lattice` dimension, through the quantile of quasi-random points, if there is one."""
+        lattice = lattice if self.distribution.quantile else None
+        if self.distribution.sampler and lattice is None:
             return self._formula(self.distribution.sampler)
-        levels = self.graph.draw("draw_lattice" if lattice else "draw_uniform", (), self.width)
+        levels = draw_level(self.graph, lattice, self.width)
         return self._formula(self.distribution.quantile, u=levels)
 
     def log_density(self, value: Node) -> Node:

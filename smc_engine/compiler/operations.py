@@ -14,6 +14,7 @@ from smc_engine.kernels import law_instructions  # noqa: F401  (it adds to INSTR
 if TYPE_CHECKING:
     from smc_engine.compiler.graph import Graph, Node
 
+SYSTEMS = ("condition", "stationary")  # they take any number of operands, and have `result`s
 _LARGEST_UNROLLED_POWER = 16  # beyond it, the multiplications' rounding outgrows that of `power`
 
 
@@ -89,6 +90,10 @@ def _log(graph: "Graph", a: "Node") -> "Node | None":
     return None
 
 
+def _log_add(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
+    return b if a.is_literal(-math.inf) else None
+
+
 def _power(graph: "Graph", base: "Node", power: "Node") -> "Node | None":
     if not power.is_literal():
         return None
@@ -153,6 +158,7 @@ OPERATIONS = {
     "log": Operation(1.5, ("1 / a",), simplify=_log),
     "log1p": Operation(1.5, ("1 / (1 + a)",)),
     "log1p_square": Operation(1.5, ("2 * a / (1 + a^2)",)),
+    "log_add": Operation(3, ("exp(a - r)", "exp(b - r)"), commutative=True, simplify=_log_add),
     "sin": Operation(2.5, ("cos(a)",)),
     "cos": Operation(2.5, ("-sin(a)",)),
     "tan": Operation(2.5, ("1 + r^2",)),
@@ -191,5 +197,5 @@ OPERATIONS = {
     "draw_von_mises": Operation(15),
     # These mix a vector's coordinates, have effects, or are made by the assembler.
     **dict.fromkeys(["dot", "triangular_product", "require", "add_log_weight"], Operation()),
-    **dict.fromkeys(["copy", "multiply_add"], Operation()),
+    **dict.fromkeys(["copy", "multiply_add", *SYSTEMS, "result"], Operation()),
 }

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from smc_engine.compiler.graph import Graph, Node
-from smc_engine.compiler.scope import Scope
 from smc_engine.language.distributions import Distribution
 from smc_engine.language.lines import Line
 from smc_engine.language.model import Model
-from smc_engine.language.syntax import BEFORE, NOW, Reference
 
 STEP_NUMBER_ROW = 0  # of the series; the observed columns follow, and then the covariates
 
@@ -26,6 +24,7 @@ class Site:
     column: Node | None = None  # NaN at a step where the variable is not observed
     when: Node | None = None  # where this is 0, the site is neither checked nor scored
     requirements: tuple[Node, ...] = ()  # the values of the line's
+    log_factor: Node | None = None  # added to the score, where the column has been transformed
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -44,6 +43,8 @@ class Step:
     before: dict[str, Node]  # each carried variable at t - 1
     sites: dict[str, Site]  # each after those that it reads
     start: "Step | None"
+    # The nodes that are known to be scale × exp(exponent), with those two.
+    factors: Mapping[Node, tuple[Node, Node]] = field(default_factory=dict)
 
     @functools.cached_property
     def random(self) -> list[Site]:
@@ -108,64 +109,3 @@ class Step:
 def running_sum(name: str) -> str:
     """The variable that sums `name` over the steps. No user's variable can have this name."""
     return f"sum({name})"
-
-
-def _site(scope: Scope, name: str, line: Line, column: Node | None = None) -> Site:
-    arguments = tuple(map(scope.translate, line.arguments))
-    value = scope.graph.unknown() if line.distribution else arguments[0]
-    scope.values[line.target] = value
-    return Site(
-        name,
-        line,
-        value,
-        line.distribution,
-        arguments if line.distribution else (),
-        column,
-        None if line.when is None else scope.translate(line.when),
-        tuple(scope.translate(requirement.value) for requirement in line.requirements),
-    )
-
-
-def _parameters(model: Model) -> tuple[Scope, dict[str, Node], tuple[Site, ...]]:
-    scope, names = Scope(Graph(literal=True)), model.needed_parameters
-    parameters = {name: scope.graph.parameter(row, name) for row, name in enumerate(names)}
-    scope.define(parameters)
-    derived = tuple(
-        _site(scope, name, line)
-        for name, line in model.constants.items()
-        if not line.distribution and all(reference in scope.values for reference in line.reads)
-    )
-    return scope, parameters, derived
-
-
-def _sites(scope: Scope, lines: Mapping[str, Line], columns: Mapping[str, Node]) -> dict[str, Site]:
-    return {name: _site(scope, name, line, columns.get(name)) for name, line in lines.items()}
-
-
-@functools.lru_cache(maxsize=32)
-def _start(model: Model) -> Step:
-    scope, parameters, derived = _parameters(model)
-    scope.define({"t": scope.graph.literal(0)})
-    sites = _sites(scope, model.initial, {})
-    return Step(model, scope.graph, parameters, derived, (), {}, sites, None)
-
-
-@functools.lru_cache(maxsize=32)
-def build_step(model: Model, observed: tuple[str, ...] = (), summed: tuple[str, ...] = ()) -> Step:
-    """`observed` are the series' columns, in order. Each of `summed` gets a `running_sum`."""
-    scope, parameters, derived = _parameters(model)
-    graph, names = scope.graph, (*observed, *model.covariates)
-    before = {name: graph.unknown() for name in (*model.carried, *map(running_sum, summed))}
-    series = tuple(graph.series(STEP_NUMBER_ROW + row) for row in range(1 + len(names)))
-    columns = dict(zip(names, series[1:], strict=True))
-    scope.define(before, BEFORE)
-    scope.define({"t": series[0]})
-    scope.define({name: columns[name] for name in model.covariates}, NOW)
-    sites = _sites(scope, model.dynamic, columns)
-    for name in model.covariates:
-        if name in before:
-            sites[name] = Site(name, model.reader_of(name), columns[name])
-    for name in summed:
-        total = graph.apply("add", before[running_sum(name)], scope.values[Reference(name, NOW)])
-        sites[running_sum(name)] = Site(running_sum(name), sites[name].line, total)
-    return Step(model, graph, parameters, derived, series, before, sites, _start(model))

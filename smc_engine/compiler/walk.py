@@ -62,7 +62,7 @@ class Walk:
         law, column = self.law(site), self.column(site)
         if column is None:
             law.check(scored=False, guard=self.guard(site))
-            value = law.draw(lattice=site.name == self.lattice)
+            value = law.draw(lattice=0 if site.name == self.lattice else None)
         else:
             present = self.present(column)
             law.weigh(column, self.guard(site, present))

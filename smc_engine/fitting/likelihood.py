@@ -1,4 +1,4 @@
-"""The likelihood at many parameter values: exact if nothing is hidden, and otherwise unbiased."""
+"""The likelihood at many parameter values: exact where the equations allow, and otherwise unbiased."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import draw_key, draw_keys
 from smc_engine.statespace.design import design_filter
 from smc_engine.statespace.inputs import Data
-from smc_engine.statespace.methods import Bootstrap, Exact, Shape, Sqmc, method_for
+from smc_engine.statespace.methods import Bootstrap, Exact, Integrated, Sqmc, first_suitable
 from smc_engine.statespace.replicates import (
     Failure,
     Replicator,
@@ -25,18 +25,18 @@ from smc_engine.statespace.run import FilterRun
 _MAX_PARTICLES = 200_000
 # A fit takes thousands of runs. One may take this long, or this many times the shortest.
 _LONGEST_RUN_SECONDS, _LONGEST_RUN_RATIO = 0.03, 12
-_MAX_LANES = 2**15
+_MAX_LANES, _MAX_NUMBERS = 2**15, 2**21  # in a batch of exact likelihoods, and in its rows
 
 
 class Likelihood:
     """`parameters` are columns, with a row for each of the model's needed parameters."""
 
     def __init__(self, data: Data) -> None:
-        candidates = (method_for(kind, data) for kind in (Exact, Sqmc, Bootstrap))
-        self.data, self._method = data, next(one for one in candidates if not one.obstacle())
+        self.data, self._method = data, first_suitable((Exact, Integrated, Sqmc, Bootstrap), data)
         self.method, self.exact = self._method.name, not self._method.noisy
         design = design_filter(data, self._method, 1)
-        self._design = replace(design, shape=Shape(), islands=1, lenient=True)
+        self._design = replace(design, islands=1, lenient=True)
+        self._lanes = min(_MAX_LANES, max(16, _MAX_NUMBERS // (1 + len(self._method.carried))))
         self.particles = self.runs = 0
         if not self.exact:
             self.use(32 if self.method == "sqmc" else 64)
@@ -50,8 +50,8 @@ class Likelihood:
     def cost(self, count: int) -> Cost:
         if not self.exact:
             return self._replicator.cost(count)
-        batch = lane_design(self._design, min(count, _MAX_LANES)).cost
-        return Cost(batch.seconds * max(1, count / _MAX_LANES), batch.bytes)
+        batch = lane_design(self._design, min(count, self._lanes)).cost
+        return Cost(batch.seconds * max(1, count / self._lanes), batch.bytes)
 
     def __call__(
         self,
@@ -78,11 +78,11 @@ class Likelihood:
         batches = [
             exact_log_likelihoods(
                 self._design,
-                parameters[:, first : first + _MAX_LANES].T,
-                control.span(first / count, min(1, (first + _MAX_LANES) / count)),
+                parameters[:, first : first + self._lanes].T,
+                control.span(first / count, min(1, (first + self._lanes) / count)),
                 lambda failure, first=first: tolerate(failure, first),  # type: ignore[misc]
             )
-            for first in range(0, count, _MAX_LANES)
+            for first in range(0, count, self._lanes)
         ]
         return np.concatenate(batches)
 

@@ -37,14 +37,14 @@ def _mirrors(bounds: list[int], random: np.random.Generator) -> Array:
     return np.array([np.eye(size)[list(order)] * signs for _, order, signs in sorted(found)])
 
 
-def _fit(points: Array) -> Mixture:
+def _fit(points: Array, objective: Objective) -> Mixture:
     distinct, counts = np.unique(points, axis=1, return_counts=True)
-    return fit_mixture(distinct, np.log(counts))
+    return fit_mixture(distinct, np.log(counts), objective.meter.tick)
 
 
 def cover_modes(objective: Objective, found: Population, random: np.random.Generator) -> Mixture:
     """A mixture fitted to a rough posterior sample, and to its mirror images where they are modes."""
-    points, mixture = found.points, _fit(found.points)
+    points, mixture = found.points, _fit(found.points, objective)
     typical = np.median(found.log_base + found.log_likelihood)
     mirrors = _mirrors(list(objective.space.bounds.values()), random)
     mirrors = mirrors if objective.likelihood.exact else mirrors[:_MAX_SCORED]
@@ -57,5 +57,5 @@ def cover_modes(objective: Objective, found: Population, random: np.random.Gener
         if not (twins := heights > typical - _MARGIN).any():
             break
         points = np.hstack([points, mirrors[heights.argmax()] @ points])
-        mixture, mirrors = _fit(points), mirrors[twins]
+        mixture, mirrors = _fit(points, objective), mirrors[twins]
     return mixture

@@ -29,7 +29,8 @@ class _Chart:
     log_slope: str = "0"
 
 
-# By the number of finite bounds. These push the bounds out to infinity, as a sampler needs.
+# For no finite bound, a lower one, both, and an upper one. These push the bounds out to infinity,
+# as a sampler needs.
 _STRETCHED = (
     _Chart("u", "x"),
     _Chart("low + exp(u)", "log(x - low)", "u"),
@@ -38,6 +39,7 @@ _STRETCHED = (
         "log(x - low) - log(high - x)",
         "log(high - low) - abs(u) - 2 * log1p(exp(-abs(u)))",
     ),
+    _Chart("high - exp(u)", "log(high - x)", "u"),
 )
 # These turn back just short of each bound, so a maximum on a bound is an ordinary smooth peak.
 _FOLDED = (
@@ -49,6 +51,7 @@ _FOLDED = (
         " high - (high - low) * b - (1e-12 * min(abs(high), high - low) + 1e-100))",
         "atan2(sqrt(x - low), sqrt(high - x))",
     ),
+    _Chart("high - u^2 - 1e-100", "sqrt(high - x)"),
 )
 
 
@@ -98,7 +101,6 @@ class Space:
                     f"Fix {name} in theta at each value in turn, and compare the log evidence.",
                     code="discrete_prior",
                 )
-            self.bounds[name] = sum("inf" not in end for end in line.distribution.support)
         if not 1 <= len(self.free) <= MAX_FREE_PARAMETERS:
             raise SmcError(
                 f"A fit takes 1 to {MAX_FREE_PARAMETERS} free parameters, but there are "
@@ -129,9 +131,14 @@ class Space:
                 scope.compute(self.model.constants[name])
             if name not in self.free:
                 continue
-            given, chart = graph.input(self.free.index(name)), self._charts[self.bounds[name]]
+            given = graph.input(self.free.index(name))
             law = scope.law(self.priors[name]) if name in self.priors else None
             ends = dict(zip(("low", "high"), law.support(), strict=True)) if law else {}
+            closed = [
+                k for k, end in ends.items() if not (end.is_literal() and np.isinf(end.value))
+            ]
+            self.bounds[name] = len(closed)
+            chart = self._charts[3 if closed == ["high"] else len(closed)]
             if not backward:
                 value = formula(graph, chart.value, ends | {"u": given})
             elif law:

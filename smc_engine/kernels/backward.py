@@ -5,6 +5,7 @@ Metropolis step (Dau and Chopin 2023). That is O(N) a step, and undoes the ances
 """
 
 from smc_engine.kernels.cloud import Layout
+from smc_engine.kernels.evaluation import copy
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import TABLE_STEPS, Area, Machine, load_step, point, run_block
 from smc_engine.kernels.packs import WIDTH, load, multiply_add, splat, store, total, truncate
@@ -18,13 +19,15 @@ from smc_engine.kernels.team import Team, for_each
 
 class Backward(Struct):
     layout: Layout
-    # The program reads a particle's rows, its ancestor's carried rows and then a rival's. It writes
-    # the reported variables, and then whether the rival won.
+    # The program reads a particle's rows, its ancestor's carried rows and then a rival's, and then
+    # the path's memory. It writes the reported rows, whether the rival won, and the new memory.
     machine: Machine
     scratch: list[Scratch]
     rows: int
     carried_rows: int
+    memory_rows: int
     history: Floats
+    lone: int  # whether that is of a single particle, which all paths pass through
     ancestry: Indices
     key: Key
     index: int  # the entry that the paths stand on
@@ -68,24 +71,50 @@ def _summarize(job: Backward, block: int, batches: Indices) -> None:
         report.scatters[variable * layout.blocks + block] = total(squares)
 
 
-@Kernel
-def step_back(job: Backward, block: int, member: int) -> None:
-    layout, frame, scratch = job.layout, job.machine.frames[member], job.scratch[member]
-    lanes, capacity, key = layout.lanes, layout.capacity, derive(derive(job.key, job.index), block)
-    positions, ancestry = job.positions + block * lanes, job.ancestry + job.index * capacity
-    ancestors, rivals = scratch.ancestors, scratch.slots
-    start_stream(scratch.stream, derive(key, 0))
+@inline
+def _gather_history(job: Backward, scratch: Scratch, positions: Indices, inputs: Floats) -> None:
+    layout, ancestors, rivals = job.layout, scratch.ancestors, scratch.slots
+    lanes, capacity = layout.lanes, layout.capacity
+    ancestry = job.ancestry + job.index * capacity
     for i in range(0, lanes, WIDTH):
         store(rivals, i, truncate(uniform(scratch.stream) * (layout.count * (1.0 - 2.0**-52))))
     gather(ancestry, rivals, rivals, lanes)
     gather(ancestry, positions, ancestors, lanes)
-    before, inputs = job.history + job.index * job.rows * capacity, frame.inputs
+    before = job.history + job.index * job.rows * capacity
     for row in range(job.rows):
         gather(before + (job.rows + row) * capacity, positions, inputs + row * lanes, lanes)
     for row in range(job.carried_rows):
         gather(before + row * capacity, ancestors, inputs + (job.rows + row) * lanes, lanes)
         rival_row = job.rows + job.carried_rows + row
         gather(before + row * capacity, rivals, inputs + rival_row * lanes, lanes)
+
+
+@inline
+def _repeat_history(job: Backward, inputs: Floats) -> None:
+    """A single particle's rows are a pack long. It has no rival."""
+    before, lanes = job.history + job.index * job.rows * WIDTH, job.layout.lanes
+    for row in range(job.rows + job.carried_rows):
+        stored = row + job.rows if row < job.rows else row - job.rows
+        for i in range(0, lanes, WIDTH):
+            store(inputs, row * lanes + i, before[stored * WIDTH])
+
+
+@Kernel
+def step_back(job: Backward, block: int, member: int) -> None:
+    layout, frame, scratch = job.layout, job.machine.frames[member], job.scratch[member]
+    lanes, capacity, key = layout.lanes, layout.capacity, derive(derive(job.key, job.index), block)
+    positions, ancestors, rivals = job.positions + block * lanes, scratch.ancestors, scratch.slots
+    inputs, past = frame.inputs, job.rows + 2 * job.carried_rows
+    if job.lone:
+        _repeat_history(job, inputs)
+        for i in range(lanes):
+            ancestors[i] = rivals[i] = positions[i]
+    else:
+        start_stream(scratch.stream, derive(key, 0))
+        _gather_history(job, scratch, positions, inputs)
+    memory = job.values + ((job.report.variables + 1) * capacity + block * lanes)
+    for row in range(job.memory_rows):
+        copy(memory + row * capacity, inputs + (past + row) * lanes, lanes)
     out = job.values + block * lanes
     point(frame, Area.OUTPUT.value, out, capacity)
     run_block(job.machine, frame, derive(key, 1))

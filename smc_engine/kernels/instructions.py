@@ -6,7 +6,7 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from smc_engine.kernels import packs, trigonometry, vector_math
+from smc_engine.kernels import packs, streams, trigonometry, vector_math
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import (
     EXTREME_EXPONENT,
@@ -192,6 +192,16 @@ def log1p_square(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
+def log_add(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    """log(exp(a) + exp(b))."""
+    larger = select((a > b) | (a != a), a, b)
+    behind = packs.at_least(-packs.absolute(a - b), -700.0)  # also where both are infinite
+    return larger + vector_math.log1p(
+        vector_math.exp_of_reduced(vector_math.reduce_for_exp(behind))
+    )
+
+
+@elementwise
 def sin(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return trigonometry.sin_cos(a)[0]
 
@@ -234,11 +244,13 @@ def exp(this: Instruction, frame: Frame) -> None:
 
 @instruction
 def draw_lattice(this: Instruction, frame: Frame) -> None:
-    """Uniforms that step by the golden ratio from a random shift, folded to be periodic."""
-    out, shift = locate(this.out, frame), frame.lattice_shift
+    """Uniforms that step by a from a random shift, folded to be periodic. b is their dimension."""
+    out, key, dimension = locate(this.out, frame), frame.lattice_key, int(locate(this.b, frame)[0])
+    shift = streams.unit_from_key(streams.derive(key, dimension) if dimension else key)
+    stride = locate(this.a, frame)[0]
     slots = packs.counting_from(frame.first_slot)
     for i in range(0, frame.lanes, WIDTH):
-        position = packs.multiply_add(slots, (math.sqrt(5) - 1) / 2, shift)
+        position = packs.multiply_add(slots, stride, shift)
         folded = packs.absolute(packs.multiply_add(position - packs.floor(position), 2.0, -1.0))
         store(out, i, packs.multiply_add(folded, 1.0 - 2.0**-52, 2.0**-53))
         slots += WIDTH

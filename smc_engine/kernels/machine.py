@@ -7,6 +7,7 @@ consecutive rows. Dispatch costs once a block, so a program runs at compiled spe
 from enum import IntEnum
 
 from smc_engine.kernels.jit import Kernel, call, inline
+from smc_engine.kernels.linear_system import LinearSystem
 from smc_engine.kernels.packs import WIDTH, Mask, Pack, load, select, store
 from smc_engine.kernels.streams import start_stream
 from smc_engine.kernels.structs import Floats, Integers, Key, Keys, Struct
@@ -47,6 +48,7 @@ class Instruction(Struct):
     a: Operand
     b: Operand
     c: Operand
+    system: LinearSystem  # in place of those four, for an instruction that takes one
 
 
 class Code(Struct):
@@ -62,7 +64,8 @@ class Frame(Struct):
     inputs: Floats  # space for the input rows, when they must be collected first
     stream: Keys
     first_slot: int  # the first lane's place in the lattice
-    lattice_shift: float
+    lattice_key: Key
+    workspace: Floats  # of the linear systems; it lasts from block to block
     faulted: int
     failed_checks: Floats  # each lane's first failed check, or 0; valid when `faulted`
     failed_values: Floats

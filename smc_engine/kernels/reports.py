@@ -25,6 +25,7 @@ class Report(Struct):
     quantile_results: Floats
     quantiles: Quantiles
     find_quantiles: int
+    ranked: int  # the first so many variables get quantiles
     # What the blocks hand in, in their own units:
     cell_weights: Floats
     cell_sums: Floats  # a row for each variable, like `scatters`
@@ -107,7 +108,7 @@ def write_quantiles(report: Report, values: Floats, index: int, team: Team) -> N
     job = report.quantiles
     job.values, job.results = values, report.quantile_results + index
     job.means, job.sds = report.means + index, report.sds + index
-    for_each(team, report.find_quantiles, job, report.variables)
+    for_each(team, report.find_quantiles, job, report.ranked)
 
 
 @inline

@@ -25,7 +25,7 @@ from smc_engine.kernels.packs import (
 )
 from smc_engine.kernels.reports import Report, summarize_block
 from smc_engine.kernels.selection import Selection, find_ancestors
-from smc_engine.kernels.streams import derive, unit_from_key
+from smc_engine.kernels.streams import derive
 from smc_engine.kernels.structs import Floats, Indices, Key, Struct
 
 
@@ -120,7 +120,7 @@ def _move(
     point(frame, Area.OUTPUT.value, out, stride)
     point(frame, Area.LOG_WEIGHT.value, log_weights, 0)
     frame.first_slot = first_slot
-    frame.lattice_shift = unit_from_key(derive(sweep.key, -1 - island))
+    frame.lattice_key = derive(sweep.key, -1 - island)
     run_block(sweep.machine, frame, derive(sweep.key, block))
     if frame.faulted:
         for lane in range(live):

@@ -82,6 +82,10 @@ class Model:
         """The `~` variables that no other variable reads."""
         return [name for name in self.random_variables if split_entry(name)[0] in self.final]
 
+    def scoring(self, observed: Iterable[str]) -> tuple[str, ...]:
+        """The lines that score these variables' columns, which may be hidden ones."""
+        return tuple(own for name in observed for own in self.branches.get(name, (name,)))
+
     def entries(self, names: Iterable[str]) -> list[str]:
         """The names, with an array's replaced by those of its variables, and spaces removed."""
         by_array: dict[str, list[str]] = {}

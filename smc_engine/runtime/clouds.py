@@ -83,7 +83,7 @@ def new_cloud(layout: Layout, rows: int) -> Cloud:
     )
 
 
-def _new_scratch(lanes: int) -> Scratch:
+def new_scratch(lanes: int) -> Scratch:
     slots, ancestors = aligned((2, lanes + 2 * WIDTH), np.int32)
     stream = aligned(STREAM_WORDS, np.uint64)
     return Scratch(weights=aligned(lanes), slots=slots, ancestors=ancestors, stream=stream)
@@ -94,7 +94,7 @@ def new_selection(layout: Layout, scheme: str, members: int) -> Selection:
     chosen = Selection(
         scheme=Scheme[scheme.upper()],
         layout=layout,
-        scratch=[_new_scratch(layout.lanes) for _ in range(members)],
+        scratch=[new_scratch(layout.lanes) for _ in range(members)],
         offspring=layout.island_counts,
         **dict(zip(names, aligned((len(names), layout.blocks)), strict=True)),
     )
@@ -106,18 +106,23 @@ def new_selection(layout: Layout, scheme: str, members: int) -> Selection:
 
 
 def new_report(
-    layout: Layout, rows: Sequence[int], steps: int, levels: Sequence[float], members: int
+    layout: Layout,
+    rows: Sequence[int],
+    steps: int,
+    levels: Sequence[float],
+    ranked: int,
+    members: int,
 ) -> Report:
-    """Room for `steps` summaries of each of a cloud's `rows`."""
+    """Room for `steps` summaries of each of a cloud's `rows`, the first `ranked` with quantiles."""
     variables, capacity = len(rows), layout.capacity
-    report = Report(variables=variables, steps=steps, quantiles=_NO_QUANTILES)
+    report = Report(variables=variables, steps=steps, ranked=ranked, quantiles=_NO_QUANTILES)
     report.rows = np.array(rows, np.int64)
     report.means, report.errors, report.sds = np.empty((3, variables, steps))
-    report.quantile_results = np.empty((variables, len(levels), steps))
+    report.quantile_results = np.empty((ranked, len(levels), steps))
     cells = np.zeros((2 * variables + 1, capacity // layout.cell))
     report.cell_weights, report.cell_sums = cells[0], cells[1:]
     report.scatters = cells[1 + variables :]
-    if levels:
+    if ranked:
         report.find_quantiles = find_quantiles.address
         report.quantiles = Quantiles(
             levels=np.array(levels),
@@ -147,7 +152,9 @@ def summaries(report: Report, names: Sequence[str], levels: Sequence[float]) -> 
             report.means[row],
             report.errors[row],
             report.sds[row],
-            dict(zip(levels, report.quantile_results[row], strict=True)),
+            dict(zip(levels, report.quantile_results[row], strict=True))
+            if row < report.ranked
+            else {},
         )
         for row, name in enumerate(names)
     }

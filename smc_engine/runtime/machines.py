@@ -27,7 +27,9 @@ def scratch_bytes(program: Program, lanes: int, members: int) -> int:
     """What `bind` allocates."""
     own = sum(program.rows[area] for area in _OWN_AREAS) + 4
     return 8 * (
-        lanes * (members * own + program.rows[Area.FIXED]) + TABLE_STEPS * program.rows[Area.TABLE]
+        members * program.workspace
+        + lanes * (members * own + program.rows[Area.FIXED])
+        + TABLE_STEPS * program.rows[Area.TABLE]
     )
 
 
@@ -64,6 +66,7 @@ def bind(
                 stream=aligned(STREAM_WORDS, np.uint64),
                 failed_checks=space[0],
                 failed_values=space[1],
+                workspace=aligned(program.workspace),
                 extreme_lanes=aligned(max(lanes, TABLE_STEPS)),
             )
         )

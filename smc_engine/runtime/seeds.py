@@ -20,6 +20,8 @@ class Purpose(IntEnum):
     BACKWARD_STEPS = 4
     RETURNED_PATHS = 5
     SIMULATED_START = 6
+    FORECAST_ORIGIN = 7  # draws of integrated states, for a method that cannot carry their law
+    RESUMED_ORIGIN = 8
     TEMPERING_PILOT = 0
     TEMPERING_RUNS = FORECAST  # no computation has both
 

@@ -1,7 +1,7 @@
 """A filter's state as text, so that a client can go on later and no server need remember it.
 
 Base64 of: a version byte, the header's length (4 bytes), the header as JSON, little-endian float64
-rows (log-weights, then the carried variables), and 16 bytes of SHA-256 over all that. The digest
+rows (log-weights, then the method's carried rows), and 16 bytes of SHA-256 over all that. The digest
 catches damage only. Anyone can forge one, so everything is checked before a kernel sees it.
 """
 
@@ -18,7 +18,7 @@ from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem
 from smc_engine.statespace.state import FilterState, Window
 
-VERSION = 1
+VERSION = 2
 _DIGEST_BYTES = 16
 _HEADER_START = 5
 
@@ -30,7 +30,7 @@ class Header:
     observed: list[str]
     carried: list[str]
     count: int
-    method: str
+    method: str  # the one that ran
     resampling: str
     ess_threshold: float
     seed: int
@@ -43,6 +43,11 @@ class Header:
     batch_gains: list[float]
     closed_squares: float
     problems: list[Problem]  # those that still spoil the log-likelihood
+    # Since version 2:
+    asked_count: int  # an exact filter has one particle, whatever was asked for
+    asked_method: str
+    integrating: bool
+    gaps: list[str]  # the observed variables that have been missing, which the rows depend on
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,13 @@ def _read(value: Any, kind: Any) -> Any:
     return value
 
 
+def _upgraded(header: Any, version: int) -> Any:
+    if version == 1:  # it knew only methods that draw every state
+        asked = {"asked_count": header["count"], "asked_method": header["method"]}
+        header = header | asked | {"integrating": False, "gaps": []}
+    return header
+
+
 def decode(text: str) -> Checkpoint:
     try:
         raw = base64.b64decode(text, validate=True)
@@ -107,11 +119,11 @@ def decode(text: str) -> Checkpoint:
     body, digest = raw[:-_DIGEST_BYTES], raw[-_DIGEST_BYTES:]
     if len(body) < _HEADER_START or digest != _digest(body):
         raise damaged("its checksum does not match")
-    if body[0] != VERSION:
-        raise damaged(f"it has format version {body[0]}, and this release reads version {VERSION}")
+    if not 1 <= body[0] <= VERSION:
+        raise damaged(f"it has format version {body[0]}, and this release reads up to {VERSION}")
     end = _HEADER_START + int.from_bytes(body[1:_HEADER_START], "little")
     try:
-        header: Header = _read(json.loads(body[_HEADER_START:end]), Header)
+        header: Header = _read(_upgraded(json.loads(body[_HEADER_START:end]), body[0]), Header)
         rows = np.frombuffer(body, "<f8", offset=end).reshape(1 + len(header.carried), header.count)
     except (KeyError, TypeError, ValueError, RecursionError):
         raise damaged("its contents are malformed") from None

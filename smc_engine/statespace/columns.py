@@ -65,7 +65,7 @@ def _check_unused(model: Model, name: str, field: str) -> None:
     whole, position = split_entry(name)
     array = model.arrays.get(whole)
     if name in model.dynamic and not model.dynamic[name].hidden:
-        cause = f"This line computes {name}, so {field} cannot hold it. Write '~' to observe it."
+        cause = f"This line computes {name}, so {field} cannot hold it."
         raise model.dynamic[name].error(cause, code="invalid_series")
     if array and array.timed:
         if not array.has(position):
@@ -85,7 +85,7 @@ def _check_unused(model: Model, name: str, field: str) -> None:
 
 def entry_columns(model: Model, given: Mapping[str, Column], field: str) -> dict[str, Array]:
     """A column for each entry that the model can use, every covariate among them."""
-    usable, columns = {*model.random_variables, *model.named_covariates}, {}
+    usable, columns = {*model.variables, *model.named_covariates}, {}
     for key, values in given.items():
         for name, column in _entries(model, key, values, f"{field}.{key[:60]}"):
             if name in columns:

@@ -19,6 +19,11 @@ DEFAULT_PARTICLES = 10_000
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
 
 
+def batches_for(count: int) -> int:
+    """Each costs a little at every step. With few particles, more would not steady the se."""
+    return min(_BATCHES, max(8, count // 31))
+
+
 @dataclass(frozen=True)
 class Design:
     """Everything about a run but its parameters and its key."""
@@ -30,8 +35,7 @@ class Design:
     resampling: str = "systematic"
     ess_threshold: float = 0.5
     islands: int = 1
-    levels: tuple[float, ...] = ()
-    predict: bool = False
+    predicted: tuple[str, ...] = ()  # observed variables, to report before they are seen
     tracking: bool = True  # keep each step's likelihood and diagnostics, and the error of the total
     last_only: bool = False  # report the last step alone
     lenient: bool = False  # a particle whose draw overflows loses its weight, and is no error
@@ -44,9 +48,7 @@ class Design:
     @property
     def layout(self) -> Layout:
         wanted = (self.tracking or self.shape.reported) and not self.last_only
-        # Each batch costs a little at every step. With few particles, more would not steady the se.
-        batches = min(_BATCHES, max(8, self.count // 31)) if wanted else 1
-        return clouds.lay_out(self.count, self.islands, batches)
+        return clouds.lay_out(self.count, self.islands, batches_for(self.count) if wanted else 1)
 
     @functools.cached_property
     def rows(self) -> list[str]:
@@ -55,20 +57,26 @@ class Design:
     @property
     def workspace(self) -> Hashable:
         """Equal for designs whose runs can use the same memory, unless they keep a history."""
-        shape = self.method, self.shape, self.predict, self.tracking
+        shape = self.method, self.shape, self.predicted, self.tracking
         return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
     @property
     def prediction(self) -> Shape:
-        return replace(self.shape, scored=False, reported=self.data.roles.observed, carry=False)
+        return replace(self.shape, scored=False, reported=self.predicted, carry=False)
+
+    @functools.cached_property
+    def _shapes(self) -> list[Shape]:
+        return [self.shape, self.prediction] if self.predicted else [self.shape]
 
     @functools.cached_property
     def step_seconds(self) -> float:
-        shapes = [self.shape, self.prediction] if self.predict else [self.shape]
-        nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + self.method.extra_nanoseconds
-        for shape in shapes:
-            summary = len(shape.reported) * (0.3 + (3 + 0.2 * len(self.levels)) * bool(self.levels))
-            nanoseconds += step_program(self.method, shape).nanoseconds + summary
+        method, levels = self.method, len(self.shape.levels)
+        nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + method.extra_nanoseconds
+        for shape in self._shapes:
+            summary = 0.3 * len(method.reported_rows(shape)) + (3 + 0.2 * levels) * method.ranked(
+                shape
+            )
+            nanoseconds += step_program(method, shape).nanoseconds + summary
             nanoseconds += 1.0 + 0.4 * len(self.rows)
         return 1e-9 * nanoseconds * (self.count + 64)
 
@@ -79,15 +87,14 @@ class Design:
             cores.get_threads(),
             step_program(self.method, self.shape),
         )
-        reported = len(self.shape.reported) + self.predict * len(self.data.observed)
+        reported, predict = len(self.shape.reported) + len(self.predicted), bool(self.predicted)
+        levels = self.shape.levels
         # Two clouds, and what prediction, sorting, the other schemes and quantiles add.
-        words = (2 + self.predict + self.method.extra_clouds) * (len(self.rows) + 2)
-        words += 2 * (self.resampling != "systematic") + 6 * bool(self.levels) * (1 + self.predict)
+        words = (2 + predict + self.method.extra_clouds) * (len(self.rows) + 2)
+        words += 2 * (self.resampling != "systematic") + 6 * bool(levels) * (1 + predict)
         words += self.history * (steps + 1) * (len(self.rows) + 1)
-        numbers = steps * (
-            reported * (3 + len(self.levels)) * (not self.last_only) + 2 * self.tracking
-        )
-        scratch = (2 + self.predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
+        numbers = steps * (reported * (3 + len(levels)) * (not self.last_only) + 2 * self.tracking)
+        scratch = (2 + predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
         memory = 8 * words * (self.count + 1024) + RESULT_BYTES * numbers + scratch
         return Cost((steps + 1) * self.step_seconds + 2e-7 * numbers, memory)
 
@@ -99,10 +106,14 @@ def design_filter(
     resampling: str | None = None,
     ess_threshold: float | None = None,
 ) -> Design:
-    """A filter that reports every latent variable. None stands for each default."""
-    count = check_count("N", DEFAULT_PARTICLES if count is None else count, 1, MAX_PARTICLES)
+    """A filter that reports nothing yet. None stands for each default."""
+    count = particle_count(count) if method.noisy else 1
     resampling = check_choice("resampling", resampling or "systematic", clouds.SCHEMES)
     if ess_threshold is not None and not 0 <= ess_threshold <= 1:
         raise SmcError(f"ess_threshold must be from 0 to 1, not {ess_threshold}.")
-    threshold, shape = method.resampling(resampling, ess_threshold), Shape(data.roles.latent)
-    return Design(data, method, shape, count, resampling, threshold, method.islands(count))
+    threshold = method.resampling(resampling, ess_threshold)
+    return Design(data, method, Shape(), count, resampling, threshold, method.islands(count))
+
+
+def particle_count(given: int | None) -> int:
+    return check_count("N", DEFAULT_PARTICLES if given is None else given, 1, MAX_PARTICLES)

@@ -1,7 +1,8 @@
 """The particle filter: states, likelihood and forecasts, with Monte Carlo errors from one run."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from smc_engine.checks import MAX_PARTICLES, check_count, check_levels
@@ -9,15 +10,14 @@ from smc_engine.errors import LimitError, SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Estimate, Roles, Summary, diagnose
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
-from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
+from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.statespace import columns, inputs, resuming, verdict
-from smc_engine.statespace.checkpoint import Checkpoint, decode
-from smc_engine.statespace.design import Design, design_filter
+from smc_engine.statespace.design import design_filter, particle_count
 from smc_engine.statespace.forecast import design_forecast, forecast
 from smc_engine.statespace.inputs import Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
-from smc_engine.statespace.run import FilterRun
-from smc_engine.statespace.spares import borrowed_run
+from smc_engine.statespace.resuming import Resumption, Settings
+from smc_engine.statespace.stage import Outcome, Stage, reported_variables
 
 MAX_HORIZON = 10**7
 _PILOT_PARTICLES = 2000
@@ -31,6 +31,7 @@ class FilterResult:
     N: int
     T: int
     method: str
+    integrated: tuple[str, ...]  # the variables that were not sampled
     theta: dict[str, float]
     roles: Roles
     index: Index
@@ -47,53 +48,58 @@ class FilterResult:
 
 @dataclass(frozen=True)
 class _Job:
-    design: Design
-    ahead: Design | None
+    stage: Stage
+    ahead: Stage | None
+    settings: Settings
     theta: dict[str, float]
-    seed: int
-    earlier: Checkpoint | None
+    earlier: Resumption | None
     saving: bool
 
     @property
     def cost(self) -> Cost:
-        saved = Cost(0, self.saving * 60 * self.design.count * (len(self.design.model.carried) + 1))
-        return self.design.cost + (self.ahead.cost if self.ahead else Cost(0, 0)) + saved
-
-    def with_count(self, count: int) -> "_Job":
-        ahead = self.ahead and replace(self.ahead, count=count)
-        return replace(self, design=replace(self.design, count=count), ahead=ahead)
+        design = self.stage.design
+        saved = Cost(0, self.saving * 60 * design.count * (len(design.method.carried) + 1))
+        return self.stage.cost + (self.ahead.cost if self.ahead else Cost(0, 0)) + saved
 
     def run(self, control: Control) -> FilterResult:
-        with borrowed_run(self.design, self.theta, key_for(self.seed)) as run:
-            return self._filter(run, control)
+        share = self.stage.cost.seconds / self.cost.seconds if self.ahead else 1
+        origin = self.earlier.state_for(self.stage.design) if self.earlier else None
+        key = key_for(self.settings.seed)
+        with self.stage.run(self.theta, key, origin, control.span(0, share)) as outcome:
+            return self._conclude(outcome, control.span(share, 1))
 
-    def _filter(self, run: FilterRun, control: Control) -> FilterResult:
-        design, data, earlier = self.design, self.design.data, self.earlier
-        if earlier:
-            run.restore(resuming.stored_state(earlier, design))
-        else:
-            run.start(control)
-        share = design.cost.seconds / self.cost.seconds if self.ahead else 1
-        run.finish(control.span(0, share))
-        trace = run.trace()
-        groups = {"filtered": run.summaries()}
-        if design.predict:
-            groups["predicted"] = run.summaries(predicted=True)
-        if self.ahead:
-            key = key_for(self.seed, Purpose.FORECAST)
-            coming = forecast(self.ahead, run.state(), self.theta, key, control.span(share, 1))
-            groups["forecast"], groups["forecast_cumulative"] = coming
-        found = verdict.unit_problems(design, self.theta, trace)
-        inherited = earlier.header.problems if earlier else []
-        lasting = list(
-            {p.code: p for p in (*inherited, *found, *verdict.run_problems(design, trace))}.values()
+    def _conclude(self, outcome: Outcome, control: Control) -> FilterResult:
+        run, design, data, settings = (
+            outcome.run,
+            self.stage.design,
+            self.stage.design.data,
+            self.settings,
         )
-        passing = verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))
+        groups, trace = {"filtered": outcome.reported}, run.trace()
+        if self.stage.predicted:
+            groups["predicted"] = outcome.predicted
+        if self.ahead:
+            coming = forecast(self.ahead, run, settings.seed, control)
+            groups["forecast"], groups["forecast_cumulative"] = coming
+        found = [
+            *verdict.unit_problems(design, self.theta, trace),
+            *verdict.run_problems(design, trace),
+        ]
+        inherited = self.earlier.header.problems if self.earlier else []
+        lasting = list({problem.code: problem for problem in (*inherited, *found)}.values())
+        if design.method.noisy:
+            passing = [*verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))]
+        else:
+            passing = verdict.drawing_problems(groups, settings.particles)
+        saved = None
+        if self.saving:
+            saved = resuming.save(design, run.state(), self.theta, settings, lasting, self.earlier)
         return FilterResult(
-            seed=self.seed,
+            seed=settings.seed,
             N=design.count,
             T=data.steps,
             method=design.method.name,
+            integrated=design.method.integrated(data.roles.latent),
             theta=self.theta,
             roles=data.roles,
             index=data.index,
@@ -104,14 +110,14 @@ class _Job:
             predicted=groups.get("predicted"),
             forecast=groups.get("forecast"),
             forecast_cumulative=groups.get("forecast_cumulative") or None,
-            checkpoint=resuming.save(design, run.state(), self.theta, self.seed, lasting, earlier)
-            if self.saving
-            else None,
+            checkpoint=saved,
             diagnostics=diagnose([*lasting, *passing]),
         )
 
 
-def _reach(tolerance: float, job: _Job, control: Control) -> FilterResult:
+def _reach(
+    tolerance: float, job: _Job, job_with: Callable[[int], _Job], control: Control
+) -> FilterResult:
     """Raise N until a run whose error bars hold has one within `tolerance`."""
     spent, done = 0.0, 0.0
     while True:
@@ -128,7 +134,7 @@ def _reach(tolerance: float, job: _Job, control: Control) -> FilterResult:
             )
         else:
             # Aim low, since the error is itself noisy.
-            growth = min(se / (0.85 * tolerance), 1e9) ** (2 / job.design.method.convergence)
+            growth = min(se / (0.85 * tolerance), 1e9) ** (2 / job.stage.design.method.convergence)
             count = 100 * math.ceil(count * growth / 100)
             why = f"N = {result.N:,} gave se = {se:.3g}, so it would take about N = {count:,}."
         try:
@@ -136,7 +142,7 @@ def _reach(tolerance: float, job: _Job, control: Control) -> FilterResult:
                 raise LimitError(
                     "That is past the largest N that is tried.", code="tolerance_unreachable"
                 )
-            job = job.with_count(count)
+            job = job_with(count)
             control.claim(job.cost + Cost(spent, 0))
         except LimitError as error:
             detail = f"The limits are too low for tolerance {tolerance:g}. {why} {error.detail}"
@@ -155,6 +161,7 @@ def particle_filter(
     method: str | None = None,
     resampling: str | None = None,
     ess_threshold: float | None = None,
+    report: Sequence[str] | None = None,
     quantiles: Sequence[float] = (),
     predict: bool = False,
     horizon: int = 0,
@@ -165,7 +172,7 @@ def particle_filter(
     seed: int | None = None,
     limits: TextLimits = DEFAULT_LIMITS,
 ) -> Plan[FilterResult]:
-    """Filter `series` under `model` (Gordon, Salmond and Smith 1993).
+    """Filter `series` under `model`.
 
     Args:
         model: A built-in's name or equations; "stochastic-volatility" by default.
@@ -174,9 +181,12 @@ def particle_filter(
         index: A label for each step, used in messages.
         N: The number of particles; 10,000 by default.
         tolerance: In place of `N`, the wanted standard error of the log-likelihood.
-        method: "bootstrap" (default), or "sqmc" for a model with one state.
+        method: "auto" (default) integrates out whatever states it can, and draws the rest. "exact"
+            must integrate all, "bootstrap" draws all, and "sqmc" is for a model with one state.
+            It is "bootstrap" by default if `resampling` or `ess_threshold` is given.
         resampling: "systematic" (default), "stratified", "residual" or "multinomial".
         ess_threshold: Resample when ESS / N is below this; 0.5 by default.
+        report: The variables to summarize; by default all that are latent.
         quantiles: Levels to report beside each mean and sd.
         predict: Also give each step's distribution of the observed variables, before seeing them.
         horizon: Steps to forecast past the end, with any covariates in `future`.
@@ -191,34 +201,32 @@ def particle_filter(
         )
     if tolerance is not None and not tolerance > 0:
         raise SmcError(f"tolerance must be positive, not {tolerance}.")
-    earlier = None if resume is None else decode(resume)
-    if earlier:
-        header = earlier.header
-        data, named = resuming.resumed_inputs(header, model, theta, series, index, limits)
-        inputs.require_parameters(data.model, named)
-        stored = header.count, header.method, header.resampling, header.ess_threshold, header.seed
-        given = {
-            "N": N,
-            "method": method,
-            "resampling": resampling,
-            "ess_threshold": ess_threshold,
-            "seed": seed,
-        }
-        for (field, value), kept in zip(given.items(), stored, strict=True):
-            resuming.inherit(field, value, kept)
-        N, method, resampling, ess_threshold, seed = stored
+    earlier = None
+    if resume is not None:
+        earlier, data, named = resuming.resumed_inputs(resume, model, theta, series, index, limits)
+        settings = earlier.inherit(N, method, resampling, ess_threshold, seed)
+        chosen = earlier.method_for(data, settings)
     else:
         model = inputs.DEFAULT_MODEL if model is None else model
         data, named = inputs.resolve_inputs(model, theta, series, index, limits)
-    chosen, count = choose_method(method or "bootstrap", data), _PILOT_PARTICLES if tolerance else N
-    design = design_filter(data, chosen, count, resampling, ess_threshold)
+        method = method or ("auto" if resampling is None and ess_threshold is None else "bootstrap")
+        chosen = choose_method(method, data)
+        particles = particle_count(_PILOT_PARTICLES if tolerance and chosen.noisy else N)
+        settings = Settings(particles, method, resampling, ess_threshold, choose_seed(seed))
     if predict:
         columns.require_drawable(data.model, "predict")
-    design = replace(design, levels=check_levels(quantiles), predict=predict)
-    ahead = design_forecast(
-        design, check_count("horizon", horizon, 0, MAX_HORIZON), future, cumulative
-    )
-    job = _Job(design, ahead, named, choose_seed(seed), earlier, checkpoint)
+    reported, levels = reported_variables(data, report), check_levels(quantiles)
+    horizon = check_count("horizon", horizon, 0, MAX_HORIZON)
+
+    def job_with(particles: int) -> _Job:
+        design = design_filter(data, chosen, particles, settings.resampling, settings.ess_threshold)
+        stage = Stage.of(design, particles, reported, data.roles.observed * predict, levels)
+        ahead = design_forecast(stage, particles, horizon, future, cumulative)
+        return _Job(
+            stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint
+        )
+
+    job = job_with(settings.particles)
     return Plan(
-        job.cost, lambda control: _reach(tolerance, job, control) if tolerance else job.run(control)
+        job.cost, functools.partial(_reach, tolerance, job, job_with) if tolerance else job.run
     )

@@ -3,20 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from smc_engine.compiler.step import build_step, running_sum
+from smc_engine.compiler.lowering import build_step
+from smc_engine.compiler.step import running_sum
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Column, Summary
 from smc_engine.runtime.control import Control
-from smc_engine.statespace.design import Design
+from smc_engine.runtime.seeds import Purpose, generator, key_for
 from smc_engine.statespace.inputs import unobserved_steps
-from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
-from smc_engine.statespace.state import FilterState
+from smc_engine.statespace.stage import Stage
 
 
 def design_forecast(
-    filtering: Design, horizon: int, future: Mapping[str, Column] | None, cumulative: Sequence[str]
-) -> Design | None:
+    stage: Stage,
+    particles: int,
+    horizon: int,
+    future: Mapping[str, Column] | None,
+    cumulative: Sequence[str],
+) -> Stage | None:
+    """What follows `stage`: its reported and observed variables, and the running sums."""
+    filtering = stage.design
     model, data = filtering.model, filtering.data
     if not horizon:
         if (ahead := future is not None and len(future)) or cumulative:
@@ -29,26 +35,29 @@ def design_forecast(
             hint = did_you_mean(name, model.variables)
             raise SmcError(f"cumulative: the model has no variable '{name[:60]}'.{hint}")
     summed = tuple(dict.fromkeys(cumulative))
-    reported = (*model.variables, *map(running_sum, summed))
-    return replace(
+    shown = {*stage.reported, *data.roles.observed}
+    reported = (*(name for name in model.variables if name in shown), *map(running_sum, summed))
+    method = filtering.method.follow(build_step(model, (), summed), frozenset())
+    design = replace(
         filtering,
         data=coming,
-        method=replace(filtering.method, step=build_step(model, (), summed), gaps=frozenset()),
-        shape=Shape(reported),
-        predict=False,
+        method=method,
+        count=particles if method.noisy else 1,
         tracking=False,
     )
+    return Stage.of(design, particles, reported, (), filtering.shape.levels)
 
 
 def forecast(
-    design: Design, origin: FilterState, theta: Mapping[str, float], key: int, control: Control
+    stage: Stage, filtering: FilterRun, seed: int, control: Control
 ) -> tuple[dict[str, Summary], dict[str, Summary]]:
     """Each variable's distribution at the coming steps, and that of each running sum."""
-    run = FilterRun(design, theta, key)
-    run.restore(origin)
-    run.finish(control)
-    summaries = run.summaries()
-    summed = [name for name in design.model.variables if running_sum(name) in summaries]
-    summed.sort(key=lambda name: design.shape.reported.index(running_sum(name)))
-    sums = {name: summaries.pop(running_sum(name)) for name in summed}
+    design, random = stage.design, generator(seed, Purpose.FORECAST_ORIGIN)
+    origin = filtering.design.method.hand_over(
+        filtering.state(), design.method, design.count, random
+    )
+    with stage.run(filtering.theta, key_for(seed, Purpose.FORECAST), origin, control) as outcome:
+        summaries = outcome.reported
+    names = {running_sum(name): name for name in design.model.variables}
+    sums = {names[row]: summaries.pop(row) for row in stage.reported if row in names}
     return summaries, sums

@@ -58,8 +58,7 @@ class Data:
     @functools.cached_property
     def observed(self) -> tuple[str, ...]:
         """The lines that score a column, which may be hidden ones. `roles` has the user's names."""
-        branches = self.model.branches
-        return tuple(own for name in self.roles.observed for own in branches.get(name, (name,)))
+        return self.model.scoring(self.roles.observed)
 
     @functools.cached_property
     def roles(self) -> Roles:

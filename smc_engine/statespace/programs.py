@@ -1,12 +1,13 @@
 """A method's step as programs for the machine: time 0, one step forwards, and one step back."""
 
 import functools
+import itertools
 
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.step import Step
-from smc_engine.compiler.walk import Walk
 from smc_engine.statespace.methods import Method, Shape
+from smc_engine.statespace.methods.method import Rows
 
 
 def _parameters(graph: Graph, step: Step, per_lane: bool) -> dict[str, Node]:
@@ -21,8 +22,7 @@ def start_program(method: Method, per_lane: bool = False) -> Program:
     """Makes the carried rows at time 0."""
     step, shape = method.step, Shape(per_lane=per_lane)
     parameters = _parameters(graph := Graph(), step, per_lane)
-    assert step.start
-    now = {**parameters, **method.rewrite(step.start, graph, parameters, shape)}
+    now = {**parameters, **method.rewrite(graph, parameters, shape, start=True)}
     zero = graph.literal(0)  # where running sums begin
     outputs = [now.get(name, zero) for name in method.output_rows(shape)]
     return assemble(graph, outputs, len(parameters) * (not per_lane))
@@ -34,38 +34,45 @@ def step_program(method: Method, shape: Shape) -> Program:
     parameters = _parameters(graph := Graph(shape.single_lane), method.step, shape.per_lane)
     inputs = enumerate(method.input_rows(shape))
     before = parameters | {name: graph.input(row) for row, name in inputs if name not in parameters}
-    now = {**parameters, **method.rewrite(method.step, graph, before, shape)}
+    now = {**parameters, **method.rewrite(graph, before, shape, start=False)}
     outputs = [now[name] for name in method.output_rows(shape)]
     return assemble(graph, outputs, len(parameters) * (not shape.per_lane))
 
 
 @functools.lru_cache(maxsize=32)
-def backward_program(
-    method: Method, shape: Shape, reported: tuple[str, ...], moving: bool
-) -> Program:
-    """The smoother's step, over the rows that a filter of `shape` keeps. See `backward.Backward`."""
-    graph, step, rows, carried = Graph(), method.step, method.output_rows(shape), method.carried
-    kept = {name: graph.input(row) for row, name in enumerate(rows)}
-    ancestor, rival = (
-        {name: graph.input(first + row) for row, name in enumerate(carried)}
-        for first in (len(rows), len(rows) + len(carried))
+def backward_program(method: Method, forward: Shape, shape: Shape, drawing: bool) -> Program:
+    """The smoother's step, over the rows that a filter of `forward` wrote. See `backward.Backward`.
+
+    It writes one path's variables if `drawing`, and otherwise the method's rows for their laws.
+    """
+    graph, numbers, remembered = Graph(), itertools.count(), method.memory_rows(drawing)
+    kept, ancestor, rival, stored = (
+        {name: graph.input(next(numbers)) for name in rows}
+        for rows in (method.output_rows(forward), method.carried, method.carried, remembered)
     )
+    parameters, won = _parameters(graph, method.step, False), graph.literal(0)
+    memory = method.recall(graph, stored, kept)
 
-    def replay(before: dict[str, Node]) -> tuple[Walk, list[Node]]:
-        walk = Walk(step, graph, _parameters(graph, step, False) | before)
-        return walk, walk.replay(kept)
+    def winners(old: Rows, new: Rows) -> dict[str, Node]:
+        return {name: graph.apply("where", won, new[name], old[name]) for name in old}
 
-    won = graph.literal(0)
-    if moving:
+    if method.noisy and not method.deterministic_memory:
+        (own_scores, _), (rival_scores, rival_memory) = (
+            method.replay(graph, parameters | before, kept, memory).weigh_path()
+            for before in (ancestor, rival)
+        )
         # A line that does not read the past gives the same node twice, and drops out. A point mass
         # gives NaN, which keeps the true ancestor.
         log_ratio = graph.literal(0)
-        for old, new in zip(replay(ancestor)[1], replay(rival)[1], strict=True):
+        for old, new in zip(own_scores, rival_scores, strict=True):
             if old is not new:
                 log_ratio = graph.apply("add", log_ratio, graph.apply("subtract", new, old))
         won = graph.apply("less", graph.apply("log", graph.draw("draw_uniform", (), 1)), log_ratio)
-    walk, _ = replay(
-        {name: graph.apply("where", won, rival[name], ancestor[name]) for name in carried}
+        ancestor, memory = winners(ancestor, rival), winners(memory, rival_memory)
+    rows, memory = method.replay(graph, parameters | ancestor, kept, memory).step_back(
+        shape, drawing
     )
-    outputs = [walk.image(step.sites[name].value) for name in reported]
-    return assemble(graph, [*outputs, won], len(step.parameters))
+    graph.effects.clear()  # the filter has made those checks
+    reported = shape.reported if drawing else method.reported_rows(shape)
+    outputs = [*(rows[name] for name in reported), won, *(memory[name] for name in remembered)]
+    return assemble(graph, outputs, len(parameters))

@@ -56,7 +56,7 @@ class Replicator:
     """Runs one design many times, a run on each core. The time loop stays inside the kernels."""
 
     def __init__(self, design: Design) -> None:
-        self.design = replace(design, tracking=False, last_only=True, levels=(), predict=False)
+        self.design = replace(design, tracking=False, last_only=True)
         self._workers: list[FilterRun] = []
 
     def cost(self, count: int) -> Cost:
@@ -92,7 +92,7 @@ class Replicator:
             ),
             parameter_count=len(names),
             log_likelihoods=np.empty(count),
-            last_means=np.empty((count, len(design.shape.reported))),
+            last_means=np.empty((count, len(design.method.reported_rows(design.shape)))),
             faulted=np.zeros(count, np.int64),
             start=runs.start.address,
             advance=runs.advance.address,
@@ -125,7 +125,7 @@ class Replicator:
             if not (run.fault and tolerate and tolerate(Failure(failed, run.fault.value))):
                 _raise_fault(run, job.parameters[failed])
             job.log_likelihoods[failed] = np.nan
-        return job.log_likelihoods, job.last_means
+        return job.log_likelihoods, job.last_means[:, : len(design.shape.reported)]
 
 
 def lane_design(design: Design, count: int) -> Design:

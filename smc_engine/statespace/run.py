@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,10 @@ _LOG_NEGLIGIBLE = math.log(1e-16)  # of a weight that rounding would lose in the
 class _Pass:
     program: Program
     sweep: sweeps.Sweep
-    reported: list[int]  # rows of the target
+    shape: Shape
+    reported: list[str]  # rows,
+    positions: list[int]  # and their places in the target
+    ranked: int
 
 
 class FilterRun:
@@ -63,9 +66,9 @@ class FilterRun:
         )
         self._clouds = {cloud.address: cloud for cloud in (run.current, run.spare)}
         first = start_program(method, shape.per_lane)
-        run.start = self._sweep(first, replace(shape, reported=()), Stream.START)
+        run.start = self._sweep(first, Shape(per_lane=shape.per_lane), Stream.START)
         run.update = self._sweep(step_program(method, shape), shape, Stream.UPDATE)
-        if design.predict:
+        if design.predicted:
             predicted = design.prediction
             program, written = step_program(method, predicted), method.output_rows(predicted)
             run.prediction = self._sweep(program, predicted, Stream.PREDICTION)
@@ -102,7 +105,9 @@ class FilterRun:
             sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
             sweep.sort_row = rows.index(method.sort_row)
             sweep.sort_scratch = [_sort_scratch(len(rows), span) for _ in range(members)]
-        self._passes.append(_Pass(program, sweep, [rows.index(name) for name in shape.reported]))
+        reported, places = method.reported_rows(shape), {name: k for k, name in enumerate(rows)}
+        positions = [places[name] for name in reported]
+        self._passes.append(_Pass(program, sweep, shape, reported, positions, method.ranked(shape)))
         return sweep
 
     def load(self, design: Design, theta: Mapping[str, float], key: int) -> None:
@@ -119,7 +124,7 @@ class FilterRun:
             if one.reported:
                 steps = data.steps - run.reporting_from
                 one.sweep.report = clouds.new_report(
-                    layout, one.reported, steps, design.levels, self.members
+                    layout, one.positions, steps, one.shape.levels, one.ranked, self.members
                 )
         if design.tracking:
             shares, gains = np.zeros((2, layout.batches))
@@ -169,8 +174,8 @@ class FilterRun:
         run.index, run.failed = state.steps - run.steps_before, False
         if not run.index:
             self._log_likelihood_before = state.log_likelihood
-        if self.design.tracking and (window := state.window):
-            lineages = run.lineages
+        if self.design.tracking:
+            lineages, window = run.lineages, state.window or Window.even(layout)
             lineages.ends[:], lineages.shares[:] = window.ends, window.shares
             lineages.gains[:], lineages.closed_squares = window.gains, window.closed_squares
 
@@ -265,11 +270,13 @@ class FilterRun:
                 step=data.steps_before + entry + 1,
             )
 
-    def summaries(self, predicted: bool = False) -> dict[str, Summary]:
-        design = self.design
-        sweep = self.struct.prediction if predicted else self.struct.update
-        shape = design.prediction if predicted else design.shape
-        return clouds.summaries(sweep.report, shape.reported, design.levels)
+    def summaries(self, stream: Stream = Stream.UPDATE) -> dict[str, Summary]:
+        """The filtered variables' or, for that stream, the predicted ones'."""
+        for one in self._passes:
+            if one.sweep.stream == stream and one.reported:
+                rows = clouds.summaries(one.sweep.report, one.reported, one.shape.levels)
+                return self.design.method.summaries(rows, one.shape)
+        return {}
 
 
 def _sort_scratch(rows: int, span: int) -> sweeps.SortScratch:

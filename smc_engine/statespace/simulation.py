@@ -7,7 +7,7 @@ import numpy as np
 
 from smc_engine.checks import check_count
 from smc_engine.compiler.assembler import Program
-from smc_engine.compiler.step import build_step
+from smc_engine.compiler.lowering import build_step
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.kernels.machine import Area, Fault
 from smc_engine.kernels.packs import WIDTH
@@ -41,14 +41,18 @@ class Simulation:
 
 
 def _observed(model: Model, names: Sequence[str] | None) -> tuple[str, ...]:
-    drawn = model.random_variables
+    variables = model.variables
     if names is None:
-        return tuple(model.observables or [name for name in model.entries(["y"]) if name in drawn])
+        return tuple(
+            model.observables or [name for name in model.entries(["y"]) if name in variables]
+        )
     names = model.entries(names)
     for name in names:
-        if name not in drawn:
-            raise SmcError(f"observed: '{name[:60]}' has no [t] ~ line.{did_you_mean(name, drawn)}")
-    return tuple(name for name in drawn if name in names)
+        if name not in variables:
+            raise SmcError(
+                f"observed: '{name[:60]}' has no [t] line.{did_you_mean(name, variables)}"
+            )
+    return tuple(name for name in variables if name in names)
 
 
 def _step_seconds(program: Program) -> float:

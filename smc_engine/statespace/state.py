@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.kernels.cloud import Layout
 from smc_engine.results import Array, Estimate
 
 
@@ -16,6 +17,14 @@ class Window:
     shares: list[float]
     gains: list[float]
     closed_squares: float
+
+    @classmethod
+    def even(cls, layout: Layout) -> "Window":
+        """For particles that are independent and equally weighted."""
+        edges = layout.batch_cells * layout.cell * np.arange(layout.batches + 1)
+        shares = np.diff(np.minimum(edges, layout.count)) / layout.count
+        ends = np.minimum(edges[1:], layout.capacity)
+        return cls(ends.tolist(), shares.tolist(), [0.0] * layout.batches, 0.0)
 
     @property
     def se(self) -> float:
@@ -34,7 +43,7 @@ class FilterState:
     rows: dict[str, Array]  # the carried ones
     log_weights: Array
     log_likelihood: float
-    window: Window | None  # None if the run did not track its error
+    window: Window | None  # None if the run did not track its error, or its particles are new
 
 
 @dataclass(frozen=True)

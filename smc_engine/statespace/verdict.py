@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from smc_engine.compiler.step import build_step
+from smc_engine.compiler.lowering import build_step
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import UNLIMITED
@@ -23,14 +23,20 @@ _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
 
 
+def _too_few(count: int) -> Problem:
+    message = (
+        f"Standard errors from {count} particles are rough. Use N = {MIN_PARTICLES:,} or more."
+    )
+    return Problem("too_few_particles", message)
+
+
 def run_problems(design: Design, trace: Trace) -> Iterator[Problem]:
     """The standard errors saturate when the filter fails, so they cannot give warning themselves."""
     data = design.data
+    if not design.method.noisy:
+        return
     if design.count < MIN_PARTICLES:
-        yield Problem(
-            "too_few_particles",
-            f"Standard errors from {design.count} particles are rough. Use N = {MIN_PARTICLES:,} or more.",
-        )
+        yield _too_few(design.count)
         return
     needed = max(_MIN_ESS, _MIN_ISLAND_ESS * design.islands)
     if (low := trace.ess < needed).any():
@@ -76,6 +82,13 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
         )
 
 
+def drawing_problems(groups: Mapping[str, Mapping[str, Summary]], draws: int) -> list[Problem]:
+    """For an exact run, in which a variable with no closed form rests on `draws` draws."""
+    drawn = any(summary.se.any() for group in groups.values() for summary in group.values())
+    few = [_too_few(draws)] * (drawn and draws < MIN_PARTICLES)
+    return [*few, *summary_problems(groups, draws if drawn else np.inf)]
+
+
 def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
     """The observed values of each variable that the model centres on zero, as it does returns."""
     for site in build_step(data.model, data.observed).observed:
@@ -101,9 +114,12 @@ def price_problems(data: Data) -> Iterator[Problem]:
 def _expected_size(design: Design, theta: Mapping[str, float], name: str) -> float:
     """The median of |name| that the model expects at the first step."""
     first = {other: column[:1] for other, column in design.data.columns.items()}
-    data, shape = replace(design.data, steps=1, columns=first), Shape((name,), scored=False)
+    data, shape = (
+        replace(design.data, steps=1, columns=first),
+        Shape((name,), (0.75,), scored=False),
+    )
     method = Bootstrap(design.method.step)
-    probe = FilterRun(Design(data, method, shape, 500, levels=(0.75,)), theta, key=0)
+    probe = FilterRun(Design(data, method, shape, 500), theta, key=0)
     probe.start()
     try:
         probe.finish(UNLIMITED)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +18,9 @@ from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.seeds import SEED_LIMIT, draw_keys, generator
 from smc_engine.statespace import inputs
 from smc_engine.statespace.design import design_filter
-from smc_engine.statespace.methods import choose_method
+from smc_engine.statespace.methods import Shape, choose_method
 from smc_engine.statespace.replicates import Replicator
+from smc_engine.statespace.stage import reported_variables
 from smc_engine.studies.grid import Request
 
 # What these add to a single answer is not among a study's estimates.
@@ -122,14 +123,19 @@ def _replicator(
     method: str | None = None,
     resampling: str | None = None,
     ess_threshold: float | None = None,
+    report: Sequence[str] | None = None,
 ) -> tuple[Replicator, Array]:
     checked, named = inputs.resolve_model(model, theta, limits)
     data = inputs.resolve_series(checked, series, index)
     inputs.require_steps(data)
     inputs.require_parameters(checked, named)
-    design = design_filter(
-        data, choose_method(method or "bootstrap", data), N, resampling, ess_threshold
+    chosen = choose_method(method or "bootstrap", data)
+    # An exact run has a single particle, which is no estimate of a variable that it has to draw.
+    names = (
+        n for n in reported_variables(data, report) if chosen.noisy or chosen.has_closed_form(n)
     )
+    design = design_filter(data, chosen, N, resampling, ess_threshold)
+    design = replace(design, shape=Shape(tuple(names)))
     return Replicator(design), np.array([named[name] for name in checked.needed_parameters])
 
 

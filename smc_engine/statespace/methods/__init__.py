@@ -1,9 +1,20 @@
 """The filter's methods. Each is a small adapter on a model's step; see `Method`."""
 
 from smc_engine.statespace.methods.bootstrap import Bootstrap
-from smc_engine.statespace.methods.choice import choose_method, method_for
+from smc_engine.statespace.methods.choice import choose_method, find_gaps, first_suitable
 from smc_engine.statespace.methods.exact import Exact
+from smc_engine.statespace.methods.integrated import Integrated
 from smc_engine.statespace.methods.method import Method, Shape
 from smc_engine.statespace.methods.sqmc import Sqmc
 
-__all__ = ["Bootstrap", "Exact", "Method", "Shape", "Sqmc", "choose_method", "method_for"]
+__all__ = [
+    "Bootstrap",
+    "Exact",
+    "Integrated",
+    "Method",
+    "Shape",
+    "Sqmc",
+    "choose_method",
+    "find_gaps",
+    "first_suitable",
+]

@@ -1,21 +1,19 @@
 """Sequential quasi-Monte Carlo (Gerber and Chopin 2015), for a model with one state."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from smc_engine.compiler.graph import Graph, Node
-from smc_engine.compiler.step import Step
+from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.walk import Walk
 from smc_engine.errors import SmcError
 from smc_engine.language.distributions import DISTRIBUTIONS
 from smc_engine.runtime.clouds import ISLANDS
-from smc_engine.statespace.methods.method import Method, Shape
+from smc_engine.statespace.methods.method import Method, Rows, Shape
 
 
 @dataclass(frozen=True)
 class Sqmc(Method):
-    state: str = field(default="")  # by default the step's only one; a forecast keeps the filter's
+    state: str = ""  # by default the step's only one; a forecast keeps the filter's
 
     name, convergence, extra_nanoseconds, extra_clouds = "sqmc", 1.5, 3.0, 1
 
@@ -63,7 +61,6 @@ class Sqmc(Method):
         """The state itself if it is carried, or else the first function of it that is."""
         return next(iter(self.step.carriers(self.step.sites[self.state])), "")
 
-    def rewrite(
-        self, step: Step, graph: Graph, rows: Mapping[str, Node], shape: Shape
-    ) -> Mapping[str, Node]:
+    def rewrite(self, graph: Graph, rows: Rows, shape: Shape, start: bool) -> Rows:
+        step = self.walked(start)
         return Walk(step, graph, rows, scored=shape.scored, lattice=self.state).advance()

@@ -10,6 +10,7 @@ export function rounded(value, digits = 3) {
 /** An estimate and its standard error, both to the error's second digit. */
 export function withError({ value, se }) {
   if (value == null) return ["–", "undefined"];
+  if (se === 0) return [rounded(value, 7), ""];
   if (!(se > 1e-8 && se < 1e8)) return [rounded(value, 4), se == null ? "" : `± ${rounded(se, 2)}`];
   const decimals = Math.max(0, 1 - Math.floor(Math.log10(se)));
   return [value.toFixed(decimals), `± ${se.toFixed(decimals)}`];

@@ -67,12 +67,13 @@ function figures(result, states, main, observed, unit) {
   const sum = result.forecast_cumulative?.[observed];
   const steps = ahead && `${whole(ahead.mean.length)} step${ahead.mean.length > 1 ? "s" : ""}`;
   const [likelihood, error] = withError(result.log_likelihood);
-  const lowest = result.ess?.reduce((least, ess) => Math.min(least, ess));
+  const exact = result.method === "exact";
+  const lowest = !exact && result.ess?.reduce((least, ess) => Math.min(least, ess));
   return tiles([
     main && last(`Latest ${main}`, states[main]),
     ahead && last(`In ${steps}`, ahead),
     sum && ["95% value at risk", rounded(-sum.quantiles[0.05].at(-1)) + unit, `over ${steps}`],
-    ["Log-likelihood", likelihood, `${error} (se)`],
+    ["Log-likelihood", likelihood, exact ? "exact" : `${error} (se)`],
     lowest && ["Lowest effective size", whole(lowest), `of ${whole(result.N)} particles`],
   ]);
 }
@@ -104,6 +105,7 @@ export function statesCard(run, data) {
     .slice(0, MOST_CHARTS);
   const ess =
     result.ess &&
+    result.method !== "exact" &&
     over("Effective sample size", [{ kind: "line", color: "green", values: result.ess }], 130);
   const summary = element(
     "summary",

@@ -1,0 +1,216 @@
+"""Instructions on a `LinearSystem`: conditioning it, and finding its stationary law."""
+
+from smc_engine.kernels.instructions import instruction
+from smc_engine.kernels.jit import inline
+from smc_engine.kernels.linear_system import PLACE_WORDS, UNUSED, LinearSystem
+from smc_engine.kernels.machine import Frame, Instruction
+from smc_engine.kernels.packs import (
+    WIDTH,
+    Pack,
+    absolute,
+    any_of,
+    at_most,
+    bits_of,
+    multiply_add,
+    select,
+    splat,
+    splat_bits,
+    store,
+)
+from smc_engine.kernels.row_algebra import (
+    add_multiple,
+    build_rows,
+    clear,
+    eliminate,
+    form_factor,
+    get,
+    put,
+)
+from smc_engine.kernels.structs import Floats, Integers
+
+_SETTLED = 4e-15  # a relative change in the factor that is only rounding
+# Each doubling squares the transition, so this reaches a root within 1e-13 of 1.
+_MAX_DOUBLINGS = 50
+VANISHED = 1e-40  # a power of the transition with no larger entry adds nothing more
+
+
+@inline
+def _place(frame: Frame, places: Integers, index: int, lane: int) -> Floats:
+    area, row, mask = (
+        places[PLACE_WORDS * index],
+        places[PLACE_WORDS * index + 1],
+        places[PLACE_WORDS * index + 2],
+    )
+    rows = frame.areas[area]
+    return rows.first + (row * rows.stride + (lane & mask))
+
+
+@inline
+def _gather(system: LinearSystem, frame: Frame, lane: int, shared: bool) -> bool:
+    """Copy the operands to the workspace. Returns whether the covariances are now other ones."""
+    inputs, changes = frame.workspace + system.inputs_at, splat_bits(0)
+    for index in range(system.first_value):
+        value = get(_place(frame, system.operands, index, lane), 0, shared)
+        changes |= bits_of(value) ^ bits_of(get(inputs, index, shared))
+        put(inputs, index, value, shared)
+    for index in range(system.first_value, system.operand_count):
+        put(inputs, index, get(_place(frame, system.operands, index, lane), 0, shared), shared)
+    return bool(any_of(changes != 0))
+
+
+@inline
+def _emit(system: LinearSystem, frame: Frame, lane: int, index: int, value: Pack) -> None:
+    if system.outputs[PLACE_WORDS * index] != UNUSED:
+        store(_place(frame, system.outputs, index, lane), 0, value)
+
+
+@inline
+def _scatter(system: LinearSystem, frame: Frame, lane: int, shared: bool) -> None:
+    work, count, first = frame.workspace, system.results, system.rows - system.results
+    for row in range(count):
+        _emit(system, frame, lane, row, get(work + system.means_at, first + row, shared))
+        _emit(system, frame, lane, count + row, get(work + system.variances_at, row, shared))
+    for entry in range(system.factored * (system.factored + 1) // 2):
+        _emit(system, frame, lane, 2 * count + entry, get(work + system.factor_at, entry, shared))
+
+
+@inline
+def _find_means(system: LinearSystem, work: Floats, shared: bool) -> None:
+    inputs, means, first = work + system.inputs_at, work + system.means_at, system.first_terms
+    for row in range(system.rows):
+        mean, other = get(inputs, system.first_offset + row, shared), splat(0.0)
+        for term in range(first[row], first[row + 1]):  # two sums take turns, to hide the latency
+            coefficient = get(inputs, system.first_coefficient + term, shared)
+            mean, other = (
+                multiply_add(coefficient, get(means, system.sources[term], shared), other),
+                mean,
+            )
+        put(means, row, mean + other, shared)
+    results, count = system.rows - system.results, system.results
+    for pivot in range(system.observed):
+        surprise = get(inputs, system.first_value + pivot, shared) - get(
+            means, results + pivot, shared
+        )
+        surprise = select(get(inputs, system.first_presence + pivot, shared) != 0.0, surprise, 0.0)
+        for row in range(pivot + 1, count):
+            gain = get(work + system.gains_at, pivot * (count + 1) + row, shared)
+            mean = multiply_add(gain, surprise, get(means, results + row, shared))
+            put(means, results + row, mean, shared)
+
+
+@inline
+def _settle(system: LinearSystem, work: Floats, shared: bool) -> None:
+    """Keep the old factor where only rounding has moved it, so that later steps can skip its update."""
+    new, inputs, moved = work + system.factor_at, work + system.inputs_at, splat(0.0) != 0.0
+    for row in range(system.states):
+        own = get(new, row * (row + 3) // 2, shared)
+        for column in range(row + 1):
+            entry = row * (row + 1) // 2 + column
+            value, least = get(new, entry, shared), get(new, column * (column + 3) // 2, shared)
+            change = absolute(value - get(inputs, 1 + entry, shared))
+            moved |= ~(change <= _SETTLED * (absolute(value) + at_most(own, least)))
+        if not any_of(~moved):
+            return
+    for entry in range(system.states * (system.states + 1) // 2):
+        kept = select(moved, get(new, entry, shared), get(inputs, 1 + entry, shared))
+        put(new, entry, kept, shared)
+
+
+@inline
+def _condition(system: LinearSystem, frame: Frame, shared: bool) -> None:
+    work = frame.workspace
+    for lane in range(0, frame.lanes, WIDTH):
+        # The workspace still holds the answer for the last pack, or the last step.
+        if _gather(system, frame, lane, shared):
+            build_rows(system, work + system.inputs_at, work + system.matrix_at, shared)
+            eliminate(system, work, shared)
+            form_factor(system, work, shared)
+            if system.recurrent:
+                _settle(system, work, shared)
+        _find_means(system, work, shared)
+        _scatter(system, frame, lane, shared)
+
+
+@instruction
+def condition(this: Instruction, frame: Frame) -> None:
+    """An observed result's mean and variance are those just before it is seen; the others' after."""
+    if this.system.shared:  # as a constant, it leaves no test in the inner loops
+        _condition(this.system, frame, True)
+    else:
+        _condition(this.system, frame, False)
+
+
+@inline
+def _double(system: LinearSystem, work: Floats, shared: bool) -> Pack:
+    """From n steps to 2n. Returns the largest entry of the transition over 2n steps.
+
+    The matrix's first rows hold that transition, and the state's means what the steps add up to.
+    """
+    size, span, largest = system.states, system.span, splat(0.0)
+    power, factor, means = work + system.matrix_at, work + system.factor_at, work + system.means_at
+    spare, results = power + size * span, power + (system.rows - size) * span
+    clear(spare, (system.rows + 1 - size) * span)
+    for row in range(size):
+        for column in range(row + 1):
+            entry = get(factor, row * (row + 1) // 2 + column, shared)
+            put(spare + row * span, column, entry, shared)
+            put(results + row * span, size + column, entry, shared)
+    for row in range(size):
+        mean = get(means, row, shared)
+        for other in range(size):
+            entry = get(power + row * span, other, shared)
+            add_multiple(results + row * span, entry, spare + other * span, span)
+            mean = multiply_add(entry, get(means, other, shared), mean)
+        put(means, system.rows - size + row, mean, shared)
+    eliminate(system, work, shared)
+    form_factor(system, work, shared)
+    clear(spare, size * span)
+    for row in range(size):
+        put(means, row, get(means, system.rows - size + row, shared), shared)
+        for other in range(size):
+            entry = get(power + row * span, other, shared)
+            add_multiple(spare + row * span, entry, power + other * span, span)
+    for row in range(size):
+        for column in range(size):
+            entry = get(spare + row * span, column, shared)
+            put(power + row * span, column, entry, shared)
+            largest = select(
+                (absolute(entry) > largest) | (entry != entry), absolute(entry), largest
+            )
+    return largest
+
+
+@instruction
+def stationary(this: Instruction, frame: Frame) -> None:
+    """The law that a step keeps as it is, by doubling (Smith 1968).
+
+    The state has the mean 0 and the identity as its factor, and the results are the next state.
+    The first variance is replaced by what is left of the transition, which vanishes if it is stable.
+    """
+    system, work = this.system, frame.workspace
+    size, span, shared = system.states, system.span, bool(system.shared)
+    matrix, means, left = work + system.matrix_at, work + system.means_at, splat(0.0)
+    for lane in range(0, frame.lanes, WIDTH):
+        before, offsets = splat_bits(0), work + system.inputs_at
+        for row in range(system.first_offset, system.operand_count):
+            value = get(_place(frame, system.operands, row, lane), 0, shared)
+            before |= bits_of(value) ^ bits_of(get(offsets, row, shared))
+        if _gather(system, frame, lane, shared) or any_of(before != 0):
+            build_rows(system, work + system.inputs_at, matrix, shared)
+            _find_means(system, work, shared)
+            for row in range(size):
+                result = system.rows - size + row
+                put(means, row, get(means, result, shared), shared)
+                clear(matrix + row * span, span)
+                for column in range(size):
+                    entry = get(matrix + result * span, column, shared)
+                    put(matrix + row * span, column, entry, shared)
+                    put(matrix + result * span, column, splat(0.0), shared)
+            eliminate(system, work, shared)
+            form_factor(system, work, shared)
+            for _ in range(_MAX_DOUBLINGS):
+                left = _double(system, work, shared)
+                if not any_of(left > VANISHED):
+                    break
+            put(work + system.variances_at, 0, left, shared)
+        _scatter(system, frame, lane, shared)

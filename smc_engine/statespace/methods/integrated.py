@@ -1,0 +1,146 @@
+"""The Rao-Blackwellized filter: each particle carries the law of its Gaussian and finite states."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from smc_engine.compiler.graph import Graph
+from smc_engine.compiler.integrating import backward, reports
+from smc_engine.compiler.integrating.forward import Forward, mixing_row
+from smc_engine.compiler.integrating.logarithms import logarithm_of
+from smc_engine.compiler.integrating.mixtures import NORMAL_FORMS
+from smc_engine.compiler.integrating.reports import quantile_row, variance_row
+from smc_engine.compiler.integrating.split import Form, Kind
+from smc_engine.compiler.integrating.structure import Structure, find_structure
+from smc_engine.compiler.step import Site, Step
+from smc_engine.results import Summary
+from smc_engine.statespace.methods import conversion
+from smc_engine.statespace.methods.bootstrap import Bootstrap
+from smc_engine.statespace.methods.method import Method, Replay, Rows, Shape
+from smc_engine.statespace.state import FilterState
+
+
+class _Replay(backward.Backward):
+    def step_back(self, shape: Shape, drawing: bool) -> tuple[Rows, Rows]:
+        return self.draw(shape.reported) if drawing else self.average(shape.reported, shape.levels)
+
+
+@dataclass(frozen=True)
+class Integrated(Method):
+    """What is left is drawn as by the bootstrap filter, whose name it goes by."""
+
+    name = "bootstrap"
+
+    @functools.cached_property
+    def structure(self) -> Structure:
+        return find_structure(self.step, self.gaps)
+
+    def suits(self) -> bool:
+        return (self.structure.integrates or not self.noisy) and super().suits()
+
+    def blurs(self, site: Site) -> bool:
+        kinds = self.structure.update.kinds
+        return kinds.get(site.name, kinds.get(logarithm_of(site.name))) == Kind.GAUSSIAN
+
+    @property
+    def carried(self) -> list[str]:
+        return self.structure.rows
+
+    def _levels(self, shape: Shape) -> tuple[float | None, ...]:
+        """A particle gives one draw, at a random level, towards the quantiles of them all."""
+        return (None,) * bool(shape.levels)
+
+    def rewrite(self, graph: Graph, rows: Rows, shape: Shape, start: bool) -> Rows:
+        split = self.structure.split(start, shape.scored)
+        walk = Forward(self.structure, split, graph, rows, not (self.noisy or shape.per_lane))
+        walk.take_step()
+        closed = [name for name in shape.reported if self.has_closed_form(name, shape.scored)]
+        wanted = [node for name in closed for node in reports.affine_part(split, name)]
+        new, moments = walk.condition(wanted, shape.carry)
+        new |= reports.closed_rows(walk, closed, self._levels(shape), moments, walk.probabilities())
+        drawn = (name for name in shape.reported if name not in closed)
+        return walk.draws | new | {n: reports.drawn_row(walk, n, not self.noisy) for n in drawn}
+
+    def followers(self) -> tuple[type["Integrated"], ...]:
+        return (Integrated,)
+
+    def follow(self, step: Step, gaps: frozenset[str]) -> Method:
+        for kind in self.followers():
+            method = kind(step, gaps)
+            if method.suits() and conversion.fits(self.structure, method.structure):
+                return method
+        return Bootstrap(step, gaps)
+
+    def hand_over(
+        self, state: FilterState, follower: Method, count: int, random: np.random.Generator
+    ) -> FilterState:
+        if isinstance(follower, Integrated):
+            rows = conversion.with_logarithms(state.rows, follower.step.before)
+        else:
+            rows = conversion.draw_variables(
+                self.structure, state.rows, follower.carried, count, random
+            )
+        return replace(
+            state, rows=rows, window=state.window if count == len(state.log_weights) else None
+        )
+
+    def integrated(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        split, sites = self.structure.update, self.structure.step.sites
+        reads = {name: split.reads(sites[name].value) for name in names}
+        return tuple(
+            name
+            for name in names
+            if not reads[name] & split.late
+            and (reads[name] & (split.gaussian | split.finite) or not self.noisy)
+        )
+
+    def has_closed_form(self, name: str, scored: bool = True) -> bool:
+        return self.structure.split(False, scored).form(name) != Form.DRAWN
+
+    def _spread(self, shape: Shape) -> list[str]:
+        """The variables that are still uncertain given a particle, by a law in closed form."""
+        split = self.structure.split(False, shape.scored)
+        return [name for name in shape.reported if split.form(name) not in (Form.KNOWN, Form.DRAWN)]
+
+    def reported_rows(self, shape: Shape) -> list[str]:
+        spread = self._spread(shape)
+        sampled = dict.fromkeys(spread * bool(self.ranked(shape)))
+        first = [quantile_row(name, None) if name in sampled else name for name in shape.reported]
+        levels = [level for level in self._levels(shape) if level]
+        quantiles = [quantile_row(name, level) for name in spread for level in levels]
+        return [*first, *sampled, *map(variance_row, spread), *quantiles]
+
+    def summaries(self, rows: Mapping[str, Summary], shape: Shape) -> dict[str, Summary]:
+        found = {name: rows[name] for name in shape.reported}
+        for name in self._spread(shape):
+            own, within = found[name], rows[variance_row(name)].mean
+            quantiles = rows.get(quantile_row(name, None), own).quantiles
+            found[name] = Summary(own.mean, own.se, np.sqrt(own.sd**2 + within), quantiles)
+        return found
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        split, sites = self.structure.update, self.structure.step.random
+        drawn = [site.name for site in sites if split.reads(site.value) & split.drawn]
+        normal = (site for site in sites if split.kinds[site.name] == Kind.GAUSSIAN)
+        mixed = (site.name for site in normal if site.law and NORMAL_FORMS[site.law.name].mixing)
+        return *drawn, *map(mixing_row, mixed)
+
+    @property
+    def deterministic_memory(self) -> list[str]:
+        structure, step = self.structure, self.structure.step
+        integrated = {*structure.normal_states, *structure.chain.variables}
+        tied = {name for name, _ in structure.chain.value_rows.values()}
+        memory = step.deterministic_memory([*self.kept, *set(step.random_starts) - integrated])
+        return [name for name in memory if name not in integrated - tied]
+
+    def memory_rows(self, drawing: bool) -> list[str]:
+        return backward.memory_rows(self.structure, drawing)
+
+    def recall(self, graph: Graph, memory: Rows, kept: Rows) -> Rows:
+        return backward.recall(self.structure, graph, memory, kept)
+
+    def replay(self, graph: Graph, rows: Rows, kept: Rows, memory: Rows) -> Replay:
+        return _Replay(self.structure, graph, rows, kept, memory, shared=not self.noisy)

@@ -1,0 +1,112 @@
+"""A stretch of steps with all that is to be reported on it: the series itself, or a forecast."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from smc_engine.errors import SmcError, did_you_mean
+from smc_engine.kernels.runs import Stream
+from smc_engine.results import Summary
+from smc_engine.runtime.clouds import ISLANDS
+from smc_engine.runtime.control import Control, Cost
+from smc_engine.statespace.design import Design
+from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.methods import Shape
+from smc_engine.statespace.run import FilterRun
+from smc_engine.statespace.spares import borrowed_run
+from smc_engine.statespace.state import FilterState
+
+
+def reported_variables(data: Data, report: Sequence[str] | None) -> tuple[str, ...]:
+    """Those that `report` names, as entries or as whole arrays; by default all that are latent."""
+    latent = data.roles.latent
+    if report is None:
+        return latent
+    if isinstance(report, str):
+        raise SmcError("report must be a list of variables.")
+    wanted = set(data.model.entries(report))
+    for name in report:
+        if not set(entries := data.model.entries([name])) & set(latent):
+            seen = set(entries) & set(data.roles.observed)
+            hint = " It is observed; predict gives its law." if seen else did_you_mean(name, latent)
+            raise SmcError(f"report: the model has no latent variable '{name[:60]}'.{hint}")
+    return tuple(name for name in latent if name in wanted)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: FilterRun
+    reported: dict[str, Summary]
+    predicted: dict[str, Summary]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run or, where an exact filter has variables with no closed form, a second to draw those."""
+
+    design: Design
+    drawing: Design | None
+    reported: tuple[str, ...]
+    predicted: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        particles: int,
+        reported: tuple[str, ...],
+        predicted: tuple[str, ...],
+        levels: tuple[float, ...],
+    ) -> "Stage":
+        method = design.method
+
+        def part(closed: bool) -> Design:
+            def own(names: tuple[str, ...], scored: bool) -> tuple[str, ...]:
+                return tuple(
+                    n
+                    for n in names
+                    if closed == (method.noisy or method.has_closed_form(n, scored))
+                )
+
+            shape = Shape(own(reported, True), levels)
+            return replace(design, shape=shape, predicted=own(predicted, False))
+
+        drawing = None if method.noisy else part(closed=False)
+        if drawing and (drawing.shape.reported or drawing.predicted):
+            drawing = replace(
+                drawing, count=particles, islands=min(ISLANDS, particles), tracking=False
+            )
+        else:
+            drawing = None
+        return cls(part(closed=True), drawing, reported, predicted)
+
+    @property
+    def cost(self) -> Cost:
+        return self.design.cost + self.drawing.cost if self.drawing else self.design.cost
+
+    @contextmanager
+    def run(
+        self, theta: Mapping[str, float], key: int, origin: FilterState | None, control: Control
+    ) -> Iterator[Outcome]:
+        """From `origin`, or else from time 0. The outcome's run must not be used after the block."""
+
+        def finish(run: FilterRun, part: Control) -> None:
+            if origin:
+                run.restore(origin)
+            else:
+                run.start(part)
+            run.finish(part)
+
+        with borrowed_run(self.design, theta, key) as run:
+            share = self.design.cost.seconds / self.cost.seconds
+            finish(run, control.span(0, share))
+            reported, predicted = run.summaries(), run.summaries(Stream.PREDICTION)
+            if self.drawing:
+                finish(second := FilterRun(self.drawing, theta, key), control.span(share, 1))
+                reported |= second.summaries()
+                predicted |= second.summaries(Stream.PREDICTION)
+            yield Outcome(
+                run,
+                {name: reported[name] for name in self.reported},
+                {name: predicted[name] for name in self.predicted},
+            )
