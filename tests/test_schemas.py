@@ -58,7 +58,9 @@ def fields_with(read):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_fields_are_the_functions_arguments_with_the_same_defaults(task):
-    fields = TASKS[task].request.model_fields
+    fields = {
+        name: own for name, own in TASKS[task].request.model_fields.items() if not own.exclude
+    }
     arguments = inspect.signature(CALLS[task][0]).parameters
     assert set(fields) == set(arguments) - FROM_THE_SERVICE
     for name, field in fields.items():
