@@ -62,3 +62,10 @@ def test_a_fit_goes_on_where_the_start_is_so_wide_that_it_overflows(name):
     answer = fit(name, series, theta=fixed, prior=prior, ess=200, seed=1)
     assert "overflow" not in [problem.code for problem in answer.diagnostics.problems]
     assert np.isfinite(answer.log_evidence.value)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_theta_at_which_every_particle_runs_away_has_no_likelihood(seed):
+    name = "stochastic-volatility-leverage"
+    series = simulate(name, [0.95, 0.17, 0.39, 0.1], 50, seed=seed).series
+    assert fit(name, series, ess=200, seed=seed).diagnostics.reliable

@@ -88,7 +88,7 @@ class Likelihood:
 
     def explain(self, parameters: Array, random: np.random.Generator, meter: Meter) -> None:
         """Raise the error that the filter meets at one θ, if it meets one."""
-        design = replace(self._design, count=max(1, self.particles), tracking=False)
+        design = replace(self._design, count=max(1, self.particles), tracking=False, lenient=False)
         theta = dict(zip(self.data.model.needed_parameters, parameters.tolist(), strict=True))
         run = FilterRun(design, theta, draw_key(random))
         run.start()

@@ -187,7 +187,7 @@ def work_on_replicates(job: Replicates, worker: int, member: int) -> None:
             job.log_likelihoods[replicate] = -math.inf if run.failed else run.log_likelihood
             faults = _take_fault(run.start.faults[0]) | _take_fault(run.update.faults[0])
             dropped = _take_fault(run.start.dropped[0]) | _take_fault(run.update.dropped[0])
-            job.faulted[replicate] = faults | dropped
+            job.faulted[replicate] = faults | dropped * (not run.update.lenient)
             for variable in range(report.variables):
                 mean = math.nan if run.failed else report.means[variable]
                 job.last_means[replicate * report.variables + variable] = mean

@@ -38,7 +38,7 @@ class Design:
     predicted: tuple[str, ...] = ()  # observed variables, to report before they are seen
     tracking: bool = True  # keep each step's likelihood and diagnostics, and the error of the total
     last_only: bool = False  # report the last step alone
-    lenient: bool = False  # a particle whose draw overflows loses its weight, and is no error
+    lenient: bool = False  # any overflow of an exponential is a weight of zero, and no error
     history: bool = False  # keep every step's particles and ancestors
 
     @property

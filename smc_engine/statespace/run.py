@@ -227,8 +227,9 @@ class FilterRun:
         )
 
     def _faults(self) -> Iterator[tuple[_Pass, Fault]]:
-        """The failed checks. Overflows count only if they left no particle."""
-        for kind in ("faults", "dropped") if self.failed else ():
+        """The failed checks. Overflows count if they left no particle, unless that is a result."""
+        kinds = ["faults"] if self.design.lenient else ["faults", "dropped"]
+        for kind in kinds if self.failed else ():
             for one in self._passes:
                 if fault := first_fault(getattr(one.sweep, kind)):
                     yield one, fault
