@@ -1,8 +1,8 @@
 """The parts that results are made of. What is undefined is NaN."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,6 +44,16 @@ class Summary:
     se: Array  # of the mean
     sd: Array
     quantiles: Mapping[float, Array]
+
+    def starting_with(self, value: float, steps: int) -> "Summary":
+        """With `value` in place of everything that it says of the first `steps`."""
+
+        def filled(part: Any) -> Any:
+            if isinstance(part, Mapping):
+                return {level: filled(values) for level, values in part.items()}
+            return None if part is None else np.where(np.arange(len(part)) < steps, value, part)
+
+        return replace(self, **{name: filled(part) for name, part in vars(self).items()})
 
 
 @dataclass(frozen=True)

@@ -158,8 +158,10 @@ def test_the_first_rows_of_an_autoregression_are_conditioned_on():
     series = {"y": np.exp(logs), "u": u, "w": w}
     means = [np.dot(phi, logs[t - 3 : t][::-1]) + u[t - 1] for t in range(3, 8)]
     exact = stats.norm.logpdf(logs[3:], means) - logs[3:] + stats.norm.logpdf(w, np.exp(logs))[3:]
-    result = smc.particle_filter(model, {"phi": phi}, series, seed=1)
+    result = smc.particle_filter(model, {"phi": phi}, series, predict=True, quantiles=[0.5], seed=1)
     np.testing.assert_allclose(result.log_likelihood_steps, [0, 0, 0, *exact], atol=1e-10)
+    medians = result.predicted["y"].quantiles[0.5]
+    np.testing.assert_allclose(np.log(medians), [np.nan] * 3 + means, atol=0.06)
     assert result.diagnostics.reliable
 
 

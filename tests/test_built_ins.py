@@ -33,6 +33,41 @@ def test_the_garch_prior_suits_any_usual_unit(unit):
         assert abs(fitted.parameters[name].mean - value) < 4 * fitted.parameters[name].sd
 
 
+@pytest.mark.parametrize("period", [None, 4])
+def test_the_trend_models_match_their_gaussian_laws(period):
+    theta = {"level_sd": 0.5, "slope_sd": 0.1, "noise_sd": 0.8, "start": 10, "start_slope": 0.3}
+    y, model = np.random.default_rng(1).normal(11, 2, 9), "local-linear-trend"
+    # Each value as its mean, followed by its loadings on independent standard normals.
+    one, *shocks = np.eye(50)
+    level, slope = 10 * one + 0.8 * shocks.pop(), 0.3 * one + 0.1 * shocks.pop()
+    seasons, rows = [2 * shocks.pop() for _ in range(3)], []
+    for _ in y:
+        level, slope = level + slope + 0.5 * shocks.pop(), slope + 0.1 * shocks.pop()
+        seasons.append(-sum(seasons[-3:]) + 0.2 * shocks.pop())
+        rows.append(level + bool(period) * seasons[-1] + 0.8 * shocks.pop())
+    if period:
+        model, theta = ["structural", "period = 4"], theta | {"season_sd": 0.2, "season_size": 2}
+    mean, loadings = np.array(rows)[:, 0], np.array(rows)[:, 1:]
+    exact = stats.multivariate_normal(mean, loadings @ loadings.T).logpdf(y)
+    assert smc.particle_filter(model, theta, y).log_likelihood.value == pytest.approx(exact)
+
+
+def test_regime_switching_follows_the_forward_recursion():
+    theta = {"stay": [0.9, 0.7], "mu": [1, -1], "sd": [0.5, 2]}
+    y, belief, beliefs = [0.8, -2, 0.1, 1.2], np.array([0.75, 0.25]), []
+    for value in y:
+        belief = belief @ [[0.9, 0.1], [0.3, 0.7]] * stats.norm.pdf(value, [1, -1], [0.5, 2])
+        beliefs.append((belief := belief / belief.sum())[1])
+    result = smc.particle_filter("regime-switching", theta, y)
+    np.testing.assert_allclose(result.filtered["regime"].mean, beliefs)
+
+
+def test_garch_on_prices_is_flagged():
+    prices = 100 + np.random.default_rng(1).normal(size=30).cumsum()
+    problems = smc.particle_filter("garch", [0.1, 0.1, 0.8], prices).diagnostics.problems
+    assert "looks_like_prices" in [problem.code for problem in problems]
+
+
 def test_seir_keeps_its_population_and_reports_a_rows_onsets():
     theta = smc.built_in_example("seir")["theta"] | {"population": 5000}
     states = smc.simulate("seir", theta, 30, seed=1).states

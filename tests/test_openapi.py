@@ -63,7 +63,7 @@ def test_the_docs_page_loads_nothing_from_elsewhere(client):
 
 def test_each_built_in_has_an_example_that_runs_by_name_and_as_equations(client, post):
     models = client.get("/v1/models").json()["models"]
-    assert len(models) == 10
+    assert len(models) == 12
     for model in models:
         by_name = post("filter", **model["example"], seed=1)
         written = post("filter", **model["example"] | {"model": model["equations"]}, seed=1)

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from smc_engine.checks import MAX_PARTICLES, check_count, check_levels
 from smc_engine.errors import LimitError, SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
@@ -14,7 +16,7 @@ from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.statespace import columns, inputs, resuming, verdict
 from smc_engine.statespace.design import design_filter, particle_count
 from smc_engine.statespace.forecast import design_forecast, forecast
-from smc_engine.statespace.inputs import Index, ModelLike, Series, Theta
+from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.resuming import Resumption, Settings
 from smc_engine.statespace.stage import Outcome, Stage, reported_variables
@@ -77,7 +79,7 @@ class _Job:
         )
         groups, trace = {"filtered": outcome.reported}, run.trace()
         if self.stage.predicted:
-            groups["predicted"] = outcome.predicted
+            groups["predicted"] = _unpredicted(outcome.predicted, data, 0)  # for the verdict
         if self.ahead:
             coming = forecast(self.ahead, run, settings.seed, control)
             groups["forecast"], groups["forecast_cumulative"] = coming
@@ -107,12 +109,20 @@ class _Job:
             log_likelihood_steps=trace.log_likelihood_steps,
             ess=trace.ess,
             filtered=groups["filtered"],
-            predicted=groups.get("predicted"),
+            predicted=_unpredicted(outcome.predicted, data, np.nan)
+            if self.stage.predicted
+            else None,
             forecast=groups.get("forecast"),
             forecast_cumulative=groups.get("forecast_cumulative") or None,
             checkpoint=saved,
             diagnostics=diagnose([*lasting, *passing]),
         )
+
+
+def _unpredicted(summaries: dict[str, Summary], data: Data, value: float) -> dict[str, Summary]:
+    """With `value` in the rows that are conditioned on, of which the model says nothing."""
+    rows = data.model.conditioning.rows - data.steps_before
+    return {name: summary.starting_with(value, rows) for name, summary in summaries.items()}
 
 
 def _reach(
