@@ -17,7 +17,7 @@ from smc_engine.compiler.lowering import build_step
 from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import MAX_NESTING
 from smc_engine.statespace.methods import Bootstrap, Shape
-from smc_engine.statespace.programs import step_program
+from smc_engine.statespace.programs import prepare_pass
 from tests.oracles import LINEAR
 from tests.programs import compute
 
@@ -197,6 +197,6 @@ def test_long_sums_and_long_chains_of_lines_are_not_deep():
 def test_the_optimizer_spares_the_volatility_model_a_logarithm():
     def cost(sd):
         model = parse_model(f"x[t] ~ normal(0, 1)\ny[t] ~ normal(0, {sd})")
-        return step_program(Bootstrap(build_step(model, ("y",))), Shape()).nanoseconds
+        return prepare_pass(Bootstrap(build_step(model, ("y",))), Shape()).program.nanoseconds
 
     assert cost("beta * exp(x[t] / 2)") < cost("beta * expm1(x[t] / 2)") - 1

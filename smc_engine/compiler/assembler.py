@@ -16,6 +16,7 @@ from smc_engine.kernels.packs import WIDTH
 
 # About this many numbers in each register keep a program within the first-level cache.
 _BLOCK = 512
+_CHECKS_WORTH_SCREENING = 6  # fewer take no longer to make than to screen
 _LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice", "result")
 
 
@@ -33,6 +34,20 @@ class Program:
     lanes: int  # a program with vectors runs on exactly this many; others on any multiple of WIDTH
     nanoseconds: float  # for one lane
     workspace: int  # the floats that its linear systems take in each frame
+
+
+def _screen_checks(graph: Graph) -> None:
+    """Skip the checks of uniform values at a step where all hold, which is found for many at once."""
+    checks = [e for e in graph.effects if e.operation == "require" and not e.arguments[0].level]
+    if len(checks) < _CHECKS_WORTH_SCREENING:
+        return
+    valid = graph.literal(1)
+    for check in checks:
+        value, low, high = check.arguments
+        valid = graph.apply("both", valid, graph.apply("between", low, value, high))
+    suspect = graph.apply("equal", valid, 0.0)
+    for check in checks:
+        check.guard = graph.apply("both", suspect, check.guard) if check.guard else suspect
 
 
 def _find_guards(graph: Graph, outputs: Sequence[Node]) -> dict[Node, Node | None]:
@@ -235,6 +250,7 @@ class _Assembler:
 
 def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) -> Program:
     """A program that performs the graph's effects and writes `outputs` to consecutive rows."""
+    _screen_checks(graph)
     assembler = _Assembler(graph, outputs, parameter_count)
     assembler.emit_all(outputs)
     return Program(

@@ -114,7 +114,18 @@ def write_quantiles(report: Report, values: Floats, index: int, team: Team) -> N
 @inline
 def write_report(layout: Layout, cloud: Cloud, report: Report, index: int, team: Team) -> None:
     for variable in range(report.variables):
-        _combine_blocks(layout, cloud, report, variable, index)
+        if layout.count > 1:
+            _combine_blocks(layout, cloud, report, variable, index)
+        else:  # an exact filter's, for which the sums would take as long as the step
+            place, value = (
+                variable * report.steps + index,
+                cloud.values[report.rows[variable] * WIDTH],
+            )
+            report.means[place], report.sds[place], report.errors[place] = (
+                value,
+                value - value,
+                math.nan,
+            )
     if not report.quantiles.level_count:
         return
     weights, cumulative = report.quantiles.weights, cloud.cumulative

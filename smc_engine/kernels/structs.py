@@ -94,7 +94,10 @@ class Struct:
         self._assign(fields)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._assign({name: value})
+        if self._elements[name] is None:
+            setattr(self._words, name, value)
+        else:
+            self._assign({name: value})
 
     def _assign(self, fields: dict[str, Any]) -> None:
         kept, elements = self.__dict__, self._elements

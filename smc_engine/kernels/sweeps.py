@@ -17,8 +17,10 @@ from smc_engine.kernels.packs import (
     WIDTH,
     at_least,
     at_most,
+    counting_from,
     largest,
     load,
+    select,
     splat,
     store,
     truncate,
@@ -136,12 +138,14 @@ def _weigh(sweep: Sweep, block: int, member: int) -> None:
     layout, target = sweep.layout, sweep.target
     weights = sweep.machine.frames[member].areas[Area.REGISTER.value].first  # free, and in cache
     # Spare lanes consume random numbers too. As copies, they need no place in a checkpoint.
-    for row in range(sweep.carried_rows):
-        values = target.values + (row * layout.capacity + block * layout.lanes)
-        for lane in range(layout.live[block], layout.lanes):
-            values[lane] = values[0]
+    live = layout.live[block]
+    for first in range(live & -WIDTH, layout.lanes, WIDTH):
+        spare = counting_from(first) >= live
+        for row in range(sweep.carried_rows):
+            values = target.values + (row * layout.capacity + block * layout.lanes)
+            store(values, first, select(spare, values[0], load(values, first)))
     weigh_block(layout, target, block, weights)
-    if sweep.report.variables:
+    if sweep.report.variables and layout.count > 1:
         summarize_block(layout, target, sweep.report, block, weights)
 
 

@@ -156,6 +156,8 @@ def condition(written: Sequence[Line], unrolled: Unrolled) -> tuple[list[Line], 
             return not_before(line, rows)
         if not (count := max(gaps.uncovered(line).values(), default=0)):
             return line
+        if line.hidden and not line.distribution and isinstance(line.arguments[0], Reference):
+            return line  # a lag only passes a 0 on
         if not line.distribution:
             kept = Reference(name, BEFORE) if name in gaps.lagged and not line.hidden else 0.0
             value = where(binary(TIME, ">", float(count)), line.arguments[0], kept)

@@ -14,7 +14,7 @@ from smc_engine.kernels.reports import Report
 from smc_engine.kernels.selection import Scheme, Scratch, Selection
 from smc_engine.kernels.streams import STREAM_WORDS
 from smc_engine.kernels.structs import aligned
-from smc_engine.results import Summary
+from smc_engine.results import Array, Summary
 
 SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
 # Independent runs behind a standard error. With eight, ±2 se would cover only 91%.
@@ -115,13 +115,24 @@ def new_report(
 ) -> Report:
     """Room for `steps` summaries of each of a cloud's `rows`, the first `ranked` with quantiles."""
     variables, capacity = len(rows), layout.capacity
-    report = Report(variables=variables, steps=steps, ranked=ranked, quantiles=_NO_QUANTILES)
-    report.rows = np.array(rows, np.int64)
-    report.means, report.errors, report.sds = np.empty((3, variables, steps))
-    report.quantile_results = np.empty((ranked, len(levels), steps))
-    cells = np.zeros((2 * variables + 1, capacity // layout.cell))
-    report.cell_weights, report.cell_sums = cells[0], cells[1:]
-    report.scatters = cells[1 + variables :]
+    moments, cells = (
+        np.empty((3, variables, steps)),
+        np.zeros((2 * variables + 1, capacity // layout.cell)),
+    )
+    report = Report(
+        variables=variables,
+        rows=np.array(rows, np.int64),
+        means=moments[0],
+        errors=moments[1],
+        sds=moments[2],
+        steps=steps,
+        quantile_results=np.empty((ranked, len(levels), steps)),
+        quantiles=_NO_QUANTILES,
+        ranked=ranked,
+        cell_weights=cells[0],
+        cell_sums=cells[1:],
+        scatters=cells[1 + variables :],
+    )
     if ranked:
         report.find_quantiles = find_quantiles.address
         report.quantiles = Quantiles(
@@ -146,15 +157,16 @@ def new_report(
     return report
 
 
-def summaries(report: Report, names: Sequence[str], levels: Sequence[float]) -> dict[str, Summary]:
+def summaries(
+    names: Sequence[str],
+    levels: Sequence[float],
+    moments: tuple[Array, Array, Array],
+    quantiles: Array,
+) -> dict[str, Summary]:
+    """`moments` are the means, errors and sds. All have the variables along their first axis."""
     return {
         name: Summary(
-            report.means[row],
-            report.errors[row],
-            report.sds[row],
-            dict(zip(levels, report.quantile_results[row], strict=True))
-            if row < report.ranked
-            else {},
+            mean, error, sd, dict(zip(levels, quantiles[row], strict=True)) if levels else {}
         )
-        for row, name in enumerate(names)
+        for row, (name, mean, error, sd) in enumerate(zip(names, *moments, strict=True))
     }

@@ -57,6 +57,8 @@ class Control:
 
     def span(self, start: float, end: float) -> "Control":
         """For a stage that takes the whole computation from `start` to `end`."""
+        if self.on_progress is _ignore:
+            return self
         return replace(
             self, on_progress=lambda done: self.on_progress(start + (end - start) * done)
         )

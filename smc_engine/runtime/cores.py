@@ -17,6 +17,8 @@ from smc_engine.runtime import helpers
 _WORTH_SHARING_SECONDS = 3e-4
 MAX_THREADS = 256
 
+SOLO = Team(size=1)  # a team of one has no state, so all threads can share it
+
 _lock = threading.Lock()
 _threads = 0  # not chosen yet
 _busy = 0
@@ -48,10 +50,6 @@ def load_kernels() -> None:
         _ = kernel.address
 
 
-def solo() -> Team:
-    return Team(size=1)
-
-
 @contextmanager
 def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[Team]:
     """Up to `members` threads, the caller included, for about `seconds` of work in `kernel`."""
@@ -61,14 +59,16 @@ def team(members: int, seconds: float, kernel: Kernel = share_out) -> Iterator[T
     with _lock:
         size = max(1, min(wanted, get_threads() - _busy))
         _busy += size
-    counters = aligned(FIRST_RANGE + size * COUNTER_STRIDE, np.int64)
+    crew = SOLO
     try:
-        present = min(size, 1 + helpers.recruit(_busy - 1)) if size > 1 else 1
-        members_at_work = Team(size=present, counters=counters)
-        helpers.join(members_at_work)
-        yield members_at_work
+        if size > 1:
+            counters = aligned(FIRST_RANGE + size * COUNTER_STRIDE, np.int64)
+            crew = Team(size=min(size, 1 + helpers.recruit(_busy - 1)), counters=counters)
+            helpers.join(crew)
+        yield crew
     finally:
-        counters[DISMISSED] = 1
+        if crew is not SOLO:
+            crew.counters[DISMISSED] = 1
         with _lock:
             _busy -= size
 

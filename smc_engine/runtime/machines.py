@@ -90,7 +90,7 @@ def bind(
 def feed(machine: Machine, parameters: Sequence[float], series: Array) -> None:
     """Give a machine other parameters and another series."""
     first = machine.first_parameter
-    machine.uniforms.T[:, first : first + len(parameters)] = parameters
+    machine.uniforms[first : first + len(parameters)].T[:] = parameters
     machine.series, machine.table_end = series, 0
     machine.frames[0].areas[Area.SERIES].stride = series.shape[1]
 

@@ -106,7 +106,7 @@ def count_rows(model: Model, columns: Mapping[str, Array]) -> int:
 def _check_support(model: Model, name: str, column: Array, field: str, before: int) -> None:
     """Refuse a value that no parameter and no state could explain."""
     law = model.dynamic[name].distribution
-    if not law or law.periodic:
+    if not law or law.periodic or law.support == ("-inf", "inf"):
         return
     low, high = (float(end) if end.isdigit() else math.nan for end in law.support)
     wrong = (column < low) | (column > high) | (law.discrete & (np.floor(column) < column))

@@ -13,7 +13,7 @@ from smc_engine.runtime.control import RESULT_BYTES, Cost
 from smc_engine.runtime.machines import scratch_bytes
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Method, Shape
-from smc_engine.statespace.programs import step_program
+from smc_engine.statespace.programs import Pass, prepare_pass
 
 DEFAULT_PARTICLES = 10_000
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
@@ -51,8 +51,16 @@ class Design:
         return clouds.lay_out(self.count, self.islands, batches_for(self.count) if wanted else 1)
 
     @functools.cached_property
+    def passes(self) -> list[Pass]:
+        """The update, and then the prediction if there is one."""
+        shapes = [self.shape]
+        if self.predicted:
+            shapes.append(replace(self.shape, scored=False, reported=self.predicted, carry=False))
+        return [prepare_pass(self.method, shape) for shape in shapes]
+
+    @property
     def rows(self) -> list[str]:
-        return self.method.output_rows(self.shape)
+        return self.passes[0].rows
 
     @property
     def workspace(self) -> Hashable:
@@ -60,33 +68,19 @@ class Design:
         shape = self.method, self.shape, self.predicted, self.tracking
         return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
-    @property
-    def prediction(self) -> Shape:
-        return replace(self.shape, scored=False, reported=self.predicted, carry=False)
-
-    @functools.cached_property
-    def _shapes(self) -> list[Shape]:
-        return [self.shape, self.prediction] if self.predicted else [self.shape]
-
     @functools.cached_property
     def step_seconds(self) -> float:
         method, levels = self.method, len(self.shape.levels)
         nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + method.extra_nanoseconds
-        for shape in self._shapes:
-            summary = 0.3 * len(method.reported_rows(shape)) + (3 + 0.2 * levels) * method.ranked(
-                shape
-            )
-            nanoseconds += step_program(method, shape).nanoseconds + summary
+        for one in self.passes:
+            summary = 0.3 * len(one.reported) + (3 + 0.2 * levels) * one.ranked
+            nanoseconds += one.program.nanoseconds + summary
             nanoseconds += 1.0 + 0.4 * len(self.rows)
         return 1e-9 * nanoseconds * (self.count + 64)
 
     @functools.cached_property
     def cost(self) -> Cost:
-        steps, members, program = (
-            self.data.steps,
-            cores.get_threads(),
-            step_program(self.method, self.shape),
-        )
+        steps, members, program = self.data.steps, cores.get_threads(), self.passes[0].program
         reported, predict = len(self.shape.reported) + len(self.predicted), bool(self.predicted)
         levels = self.shape.levels
         # Two clouds, and what prediction, sorting, the other schemes and quantiles add.
@@ -95,7 +89,9 @@ class Design:
         words += self.history * (steps + 1) * (len(self.rows) + 1)
         numbers = steps * (reported * (3 + len(levels)) * (not self.last_only) + 2 * self.tracking)
         scratch = (2 + predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
-        memory = 8 * words * (self.count + 1024) + RESULT_BYTES * numbers + scratch
+        memory = (
+            8 * words * (self.count + min(1024, 16 * self.count)) + RESULT_BYTES * numbers + scratch
+        )
         return Cost((steps + 1) * self.step_seconds + 2e-7 * numbers, memory)
 
 

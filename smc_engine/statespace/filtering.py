@@ -57,7 +57,7 @@ class _Job:
     earlier: Resumption | None
     saving: bool
 
-    @property
+    @functools.cached_property
     def cost(self) -> Cost:
         design = self.stage.design
         saved = Cost(0, self.saving * 60 * design.count * (len(design.method.carried) + 1))
@@ -66,7 +66,7 @@ class _Job:
     def run(self, control: Control) -> FilterResult:
         share = self.stage.cost.seconds / self.cost.seconds if self.ahead else 1
         origin = self.earlier.state_for(self.stage.design) if self.earlier else None
-        key = key_for(self.settings.seed)
+        key = key_for(self.settings.seed) if self.stage.draws else 0
         with self.stage.run(self.theta, key, origin, control.span(0, share)) as outcome:
             return self._conclude(outcome, control.span(share, 1))
 
@@ -92,7 +92,8 @@ class _Job:
         if design.method.noisy:
             passing = [*verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))]
         else:
-            passing = verdict.drawing_problems(groups, settings.particles)
+            drawn = self.stage.draws or bool(self.ahead and self.ahead.draws)
+            passing = verdict.drawing_problems(groups, settings.particles * drawn)
         saved = None
         if self.saving:
             saved = resuming.save(design, run.state(), self.theta, settings, lasting, self.earlier)

@@ -71,7 +71,7 @@ class Data:
         """The rows that `Step.series` stands for."""
         names = (*self.observed, *self.model.covariates)
         table = np.zeros((1 + len(names), self.steps + TABLE_STEPS))
-        table[0] = np.arange(table.shape[1]) + (self.steps_before + 1)
+        table[0] = np.arange(self.steps_before + 1, self.steps_before + 1 + table.shape[1])
         for row, name in zip(table[1:], names, strict=True):
             row[: self.steps] = self.columns[name]
         return table
@@ -80,6 +80,15 @@ class Data:
     def present(self) -> np.typing.NDArray[np.bool_]:
         """Which values of the observed columns are there."""
         return ~np.isnan(self.table[1 : 1 + len(self.observed), : self.steps])
+
+    @property
+    def gaps(self) -> frozenset[str]:
+        """The observed columns that lack a value somewhere."""
+        if self.present.all():
+            return frozenset()
+        return frozenset(
+            n for n, row in zip(self.observed, self.present, strict=True) if not row.all()
+        )
 
     def describe(self, entry: int) -> str:
         """Such as "step 12 (2024-03-01)"."""
@@ -116,7 +125,8 @@ def resolve_series(
             f"{model.conditioning.rows}.",
             code="invalid_series",
         )
-    return replace(data, model=conditioned_on(model, frozenset(data.observed)))
+    conditioned = conditioned_on(model, frozenset(data.observed))
+    return data if conditioned is model else replace(data, model=conditioned)
 
 
 def unobserved_steps(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from dataclasses import dataclass
 
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node
@@ -17,10 +18,9 @@ def _parameters(graph: Graph, step: Step, per_lane: bool) -> dict[str, Node]:
     }
 
 
-@functools.lru_cache(maxsize=32)
-def start_program(method: Method, per_lane: bool = False) -> Program:
+def _start_program(method: Method, shape: Shape) -> Program:
     """Makes the carried rows at time 0."""
-    step, shape = method.step, Shape(per_lane=per_lane)
+    step, per_lane = method.step, shape.per_lane
     parameters = _parameters(graph := Graph(), step, per_lane)
     now = {**parameters, **method.rewrite(graph, parameters, shape, start=True)}
     zero = graph.literal(0)  # where running sums begin
@@ -28,8 +28,7 @@ def start_program(method: Method, per_lane: bool = False) -> Program:
     return assemble(graph, outputs, len(parameters) * (not per_lane))
 
 
-@functools.lru_cache(maxsize=32)
-def step_program(method: Method, shape: Shape) -> Program:
+def _step_program(method: Method, shape: Shape) -> Program:
     """Takes particles from t - 1 to t."""
     parameters = _parameters(graph := Graph(shape.single_lane), method.step, shape.per_lane)
     inputs = enumerate(method.input_rows(shape))
@@ -37,6 +36,28 @@ def step_program(method: Method, shape: Shape) -> Program:
     now = {**parameters, **method.rewrite(graph, before, shape, start=False)}
     outputs = [now[name] for name in method.output_rows(shape)]
     return assemble(graph, outputs, len(parameters) * (not shape.per_lane))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """All that a method and a shape settle about a sweep through the particles."""
+
+    shape: Shape
+    program: Program
+    inputs: int  # how many rows it reads
+    rows: list[str]  # that it writes,
+    reported: list[str]  # those of them that are summarized,
+    positions: list[int]  # and their places
+    ranked: int
+
+
+@functools.lru_cache(maxsize=64)
+def prepare_pass(method: Method, shape: Shape, start: bool = False) -> Pass:
+    program = _start_program(method, shape) if start else _step_program(method, shape)
+    rows, reported = method.output_rows(shape), method.reported_rows(shape)
+    places = {name: place for place, name in enumerate(rows)}
+    positions, inputs = [places[name] for name in reported], len(method.input_rows(shape))
+    return Pass(shape, program, inputs, rows, reported, positions, method.ranked(shape))
 
 
 @functools.lru_cache(maxsize=32)

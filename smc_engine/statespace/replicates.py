@@ -83,7 +83,7 @@ class Replicator:
             workers=[worker.struct for worker in self._workers],
             assigned=np.full(members, -1),
             counter=aligned(1, np.int64),
-            solo=cores.solo(),
+            solo=cores.SOLO,
             count=count,
             steps=design.data.steps,
             keys=np.ascontiguousarray(keys),

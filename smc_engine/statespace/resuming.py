@@ -26,7 +26,7 @@ from smc_engine.statespace.inputs import (
     resolve_model,
     resolve_series,
 )
-from smc_engine.statespace.methods import Bootstrap, Exact, Integrated, Method, Sqmc, find_gaps
+from smc_engine.statespace.methods import Bootstrap, Exact, Integrated, Method, Sqmc
 from smc_engine.statespace.methods.choice import METHODS
 from smc_engine.statespace.state import FilterState
 from smc_engine.statespace.theta import known_theta, shapes_in
@@ -140,7 +140,7 @@ class Resumption:
 
     def method_for(self, data: Data, settings: Settings) -> Method:
         """A gap may have to be drawn, where earlier steps needed no draws."""
-        step, gaps = self.method.step, self.method.gaps | find_gaps(data)
+        step, gaps = self.method.step, self.method.gaps | data.gaps
         follower = (
             Exact(step, gaps) if settings.method == "exact" else self.method.follow(step, gaps)
         )

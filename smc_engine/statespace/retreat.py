@@ -19,6 +19,7 @@ from smc_engine.runtime.slicing import work_through
 from smc_engine.sampling.resampling import draw_ancestors
 from smc_engine.statespace.design import Design, batches_for
 from smc_engine.statespace.methods import Shape
+from smc_engine.statespace.methods.method import plain_summaries
 from smc_engine.statespace.programs import backward_program
 from smc_engine.statespace.run import FilterRun
 
@@ -133,7 +134,6 @@ class Retreat:
             machines=[job.machine],
             blocks_each=blocks,
         )
-        rows = clouds.summaries(job.report, self._rows, self.shape.levels)
-        summaries = rows if self.drawing else method.summaries(rows, self.shape)
+        summaries = (plain_summaries if self.drawing else method.summaries)(job.report, self.shape)
         paths = dict(zip(self._rows, job.paths, strict=True)) if self.paths else {}
         return Hindsight(summaries, paths, job.effective_batches)

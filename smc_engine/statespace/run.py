@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from smc_engine.compiler.assembler import Program
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs, selection, sweeps
 from smc_engine.kernels.cloud import Cloud
@@ -23,22 +21,12 @@ from smc_engine.runtime.machines import bind, explain, feed, first_fault
 from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.methods import Shape
-from smc_engine.statespace.programs import start_program, step_program
+from smc_engine.statespace.programs import Pass, prepare_pass
 from smc_engine.statespace.state import FilterState, Trace, Window
 
 # Handing a part of each step to another core takes a few microseconds.
 _SHORTEST_SHARE_SECONDS = 8e-6
 _LOG_NEGLIGIBLE = math.log(1e-16)  # of a weight that rounding would lose in the total
-
-
-@dataclass(frozen=True)
-class _Pass:
-    program: Program
-    sweep: sweeps.Sweep
-    shape: Shape
-    reported: list[str]  # rows,
-    positions: list[int]  # and their places in the target
-    ranked: int
 
 
 class FilterRun:
@@ -54,7 +42,7 @@ class FilterRun:
         items = layout.islands if method.sort_row else layout.blocks
         worthwhile = max(1, int(design.step_seconds / _SHORTEST_SHARE_SECONDS))
         self.members = min(members or cores.get_threads(), items, worthwhile)
-        self._passes: list[_Pass] = []
+        self._passes: list[tuple[Pass, sweeps.Sweep]] = []
         rows = len(design.rows)
         self.struct = run = runs.Run(
             layout=layout,
@@ -65,14 +53,13 @@ class FilterRun:
             sweep_once=runs.sweep_once.address,
         )
         self._clouds = {cloud.address: cloud for cloud in (run.current, run.spare)}
-        first = start_program(method, shape.per_lane)
-        run.start = self._sweep(first, Shape(per_lane=shape.per_lane), Stream.START)
-        run.update = self._sweep(step_program(method, shape), shape, Stream.UPDATE)
-        if design.predicted:
-            predicted = design.prediction
-            program, written = step_program(method, predicted), method.output_rows(predicted)
-            run.prediction = self._sweep(program, predicted, Stream.PREDICTION)
-            run.prediction.target = clouds.new_cloud(layout, max(rows, len(written)))
+        run.start = self._sweep(
+            prepare_pass(method, Shape(per_lane=shape.per_lane), True), Stream.START
+        )
+        run.update = self._sweep(design.passes[0], Stream.UPDATE)
+        for prediction in design.passes[1:]:
+            run.prediction = self._sweep(prediction, Stream.PREDICTION)
+            run.prediction.target = clouds.new_cloud(layout, max(rows, len(prediction.rows)))
             run.predicting = True
         if design.history:
             run.history = aligned((design.data.steps + 1, rows, layout.capacity))
@@ -80,11 +67,11 @@ class FilterRun:
             run.update.recording = True
         self.load(design, theta, key)
 
-    def _sweep(self, program: Program, shape: Shape, stream: Stream) -> sweeps.Sweep:
+    def _sweep(self, one: Pass, stream: Stream) -> sweeps.Sweep:
         method, layout, members = self.design.method, self.struct.layout, self.members
-        rows = method.output_rows(shape)
+        rows, shape = one.rows, one.shape
         sweep = sweeps.Sweep(
-            machine=bind(program, layout.lanes, members),
+            machine=bind(one.program, layout.lanes, members),
             layout=layout,
             selection=self.struct.selection,
             report=Report(),
@@ -94,7 +81,7 @@ class FilterRun:
             # Lanes that differ in their parameters do not share one weight.
             log_negligible=-math.inf if shape.per_lane else _LOG_NEGLIGIBLE,
             lenient=self.design.lenient,
-            carried_rows=len(method.input_rows(shape)),
+            carried_rows=one.inputs,
             rows=len(rows),
             stream=stream,
             function=sweeps.move_block.address,
@@ -105,9 +92,7 @@ class FilterRun:
             sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
             sweep.sort_row = rows.index(method.sort_row)
             sweep.sort_scratch = [_sort_scratch(len(rows), span) for _ in range(members)]
-        reported, places = method.reported_rows(shape), {name: k for k, name in enumerate(rows)}
-        positions = [places[name] for name in reported]
-        self._passes.append(_Pass(program, sweep, shape, reported, positions, method.ranked(shape)))
+        self._passes.append((one, sweep))
         return sweep
 
     def load(self, design: Design, theta: Mapping[str, float], key: int) -> None:
@@ -118,12 +103,11 @@ class FilterRun:
         run.steps_before = data.steps_before
         run.reporting_from = data.steps - 1 if design.last_only else 0
         self._log_likelihood_before = 0.0
-        names = () if design.shape.per_lane else design.method.step.parameters
-        for one in self._passes:
-            feed(one.sweep.machine, [theta[name] for name in names], data.table)
+        self._feed(None)
+        for one, sweep in self._passes:
             if one.reported:
                 steps = data.steps - run.reporting_from
-                one.sweep.report = clouds.new_report(
+                sweep.report = clouds.new_report(
                     layout, one.positions, steps, one.shape.levels, one.ranked, self.members
                 )
         if design.tracking:
@@ -132,6 +116,15 @@ class FilterRun:
             run.tracking, run.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
             run.log_likelihood_steps, run.ess, run.effective_batches = np.empty((3, data.steps))
 
+    def _feed(self, origin: FilterState | None) -> None:
+        design, method = self.design, self.design.method
+        parameters = (
+            [] if design.shape.per_lane else [self.theta[name] for name in method.step.parameters]
+        )
+        table = method.table(design.data, origin)
+        for machine in self.machines:
+            feed(machine, parameters, table)
+
     @property
     def cloud(self) -> Cloud:
         """The particles after the latest step."""
@@ -139,7 +132,7 @@ class FilterRun:
 
     @property
     def machines(self) -> list[Machine]:
-        return [one.sweep.machine for one in self._passes]
+        return [sweep.machine for _, sweep in self._passes]
 
     @property
     def entry(self) -> int:
@@ -157,7 +150,7 @@ class FilterRun:
             runs.start(self.struct, team)
             return end
 
-        seconds = 1e-9 * self.design.count * (2 + self._passes[0].program.nanoseconds)
+        seconds = 1e-9 * self.design.count * (2 + self._passes[0][0].program.nanoseconds)
         blocks, quiet = self.struct.layout.blocks, control.span(0, 0)
         work_through(range(1), seconds, work, quiet, machines=self.machines, blocks_each=blocks)
 
@@ -174,6 +167,7 @@ class FilterRun:
         run.index, run.failed = state.steps - run.steps_before, False
         if not run.index:
             self._log_likelihood_before = state.log_likelihood
+            self._feed(state)
         if self.design.tracking:
             lineages, window = run.lineages, state.window or Window.even(layout)
             lineages.ends[:], lineages.shares[:] = window.ends, window.shares
@@ -191,7 +185,7 @@ class FilterRun:
         seen = self.design.data.present[:, :taken].any(axis=0)
         steps = np.where(seen, run.log_likelihood_steps[:taken], 0.0)
         # A running sum, so that a series gives the same total whole and in parts.
-        total = float(np.cumsum(np.append(self._log_likelihood_before, steps))[-1])
+        total = float(np.concatenate([[self._log_likelihood_before], steps]).cumsum()[-1])
         se = self._window().se if self.design.method.noisy else 0.0
         return Trace(steps, run.ess[:taken], run.effective_batches[:taken], Estimate(total, se))
 
@@ -226,32 +220,32 @@ class FilterRun:
             blocks_each=self.struct.layout.blocks,
         )
 
-    def _faults(self) -> Iterator[tuple[_Pass, Fault]]:
+    def _faults(self) -> Iterator[tuple[Pass, sweeps.Sweep, Fault]]:
         """The failed checks. Overflows count if they left no particle, unless that is a result."""
         kinds = ["faults"] if self.design.lenient else ["faults", "dropped"]
         for kind in kinds if self.failed else ():
-            for one in self._passes:
-                if fault := first_fault(getattr(one.sweep, kind)):
-                    yield one, fault
+            for one, sweep in self._passes:
+                if fault := first_fault(getattr(sweep, kind)):
+                    yield one, sweep, fault
 
     @property
     def fault(self) -> Fault | None:
-        return next((fault for _, fault in self._faults()), None)
+        return next((fault for *_, fault in self._faults()), None)
 
     def drop_faulty_lane(self) -> None:
         """Take the weight from the lane of `fault`, so that the step can be taken again."""
         fault = self.fault
         assert fault
         self.cloud.log_weights[fault.lane], self.struct.failed = -np.inf, False
-        for one in self._passes:
-            for noted in (*one.sweep.faults, *one.sweep.dropped):
+        for _, sweep in self._passes:
+            for noted in (*sweep.faults, *sweep.dropped):
                 noted.tag = 0
 
     def raise_fault(self, theta: Mapping[str, float]) -> None:
         """Raise the error of a failed check, if any."""
         data = self.design.data
-        for one, fault in self._faults():
-            if one.sweep.stream == Stream.START:
+        for one, sweep, fault in self._faults():
+            if sweep.stream == Stream.START:
                 raise explain(one.program, fault, theta, "time 0", 0)
             step = data.steps_before + self.entry + 1
             raise explain(one.program, fault, theta, data.describe(self.entry), step)
@@ -273,10 +267,9 @@ class FilterRun:
 
     def summaries(self, stream: Stream = Stream.UPDATE) -> dict[str, Summary]:
         """The filtered variables' or, for that stream, the predicted ones'."""
-        for one in self._passes:
-            if one.sweep.stream == stream and one.reported:
-                rows = clouds.summaries(one.sweep.report, one.reported, one.shape.levels)
-                return self.design.method.summaries(rows, one.shape)
+        for one, sweep in self._passes:
+            if one.reported and sweep.stream == stream:
+                return self.design.method.summaries(sweep.report, one.shape)
         return {}
 
 

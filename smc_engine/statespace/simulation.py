@@ -24,7 +24,7 @@ from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace import inputs
 from smc_engine.statespace.inputs import Data, ModelLike, Theta
 from smc_engine.statespace.methods import Bootstrap, Shape
-from smc_engine.statespace.programs import start_program, step_program
+from smc_engine.statespace.programs import prepare_pass
 
 MAX_STEPS = 10**9
 
@@ -124,13 +124,14 @@ def simulate(
     seen, chosen = _observed(checked, observed), choose_seed(seed)
     shape = Shape(reported=tuple(checked.variables), single_lane=True)
     method = Bootstrap(build_step(checked))
-    rows, program = method.output_rows(shape), step_program(method, shape)
+    first, later = prepare_pass(method, Shape(), start=True), prepare_pass(method, shape)
+    rows, program = later.rows, later.program
 
     def execute(control: Control) -> Simulation:
         space = aligned((2, len(rows), WIDTH))
         # Other keys than the filter's, whose first particle would retrace this very path.
         start = _follow(
-            start_program(method),
+            first.program,
             data,
             named,
             space,

@@ -130,7 +130,9 @@ def smooth(
         if chosen.noisy:
             problems += verdict.summary_problems(groups, trace.ess.min())
         else:
-            problems += verdict.drawing_problems(groups, particles)
+            problems += verdict.drawing_problems(
+                groups, particles * (not all(map(chosen.has_closed_form, shape.reported)))
+            )
         return Smoothing(
             seed=chosen_seed,
             N=forward.count,

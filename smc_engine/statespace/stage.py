@@ -1,8 +1,9 @@
 """A stretch of steps with all that is to be reported on it: the series itself, or a forecast."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.kernels.runs import Stream
@@ -60,25 +61,29 @@ class Stage:
     ) -> "Stage":
         method = design.method
 
-        def part(closed: bool) -> Design:
-            def own(names: tuple[str, ...], scored: bool) -> tuple[str, ...]:
-                return tuple(
-                    n
-                    for n in names
-                    if closed == (method.noisy or method.has_closed_form(n, scored))
-                )
-
-            shape = Shape(own(reported, True), levels)
-            return replace(design, shape=shape, predicted=own(predicted, False))
-
-        drawing = None if method.noisy else part(closed=False)
-        if drawing and (drawing.shape.reported or drawing.predicted):
-            drawing = replace(
-                drawing, count=particles, islands=min(ISLANDS, particles), tracking=False
+        def drawn(names: tuple[str, ...], scored: bool) -> tuple[str, ...]:
+            return (
+                ()
+                if method.noisy
+                else tuple(n for n in names if not method.has_closed_form(n, scored))
             )
-        else:
-            drawing = None
-        return cls(part(closed=True), drawing, reported, predicted)
+
+        def part(own: Iterable[str], ahead: Iterable[str], **changes: Any) -> Design:
+            return replace(
+                design, shape=Shape(tuple(own), levels), predicted=tuple(ahead), **changes
+            )
+
+        now, ahead = drawn(reported, True), drawn(predicted, False)
+        if not now and not ahead:
+            return cls(part(reported, predicted), None, reported, predicted)
+        rest = part((n for n in reported if n not in now), (n for n in predicted if n not in ahead))
+        drawing = part(now, ahead, count=particles, islands=min(ISLANDS, particles), tracking=False)
+        return cls(rest, drawing, reported, predicted)
+
+    @property
+    def draws(self) -> bool:
+        """Whether any of its numbers depend on the seed."""
+        return self.design.method.noisy or self.drawing is not None
 
     @property
     def cost(self) -> Cost:

@@ -30,7 +30,7 @@ class Window:
     def se(self) -> float:
         batches, squares = (
             len(self.gains),
-            self.closed_squares + float(np.sum(np.square(self.gains))),
+            self.closed_squares + float(np.square(self.gains).sum()),
         )
         return math.sqrt(squares * batches / (batches - 1)) if batches > 1 else math.nan
 

@@ -1,5 +1,6 @@
 """A request's model and parameters, checked against each other."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -80,8 +81,10 @@ def require_shape(model: Model, array: Array, shape: tuple[int, ...], field: str
 
 def entries_of(array: Array, shape: tuple[int, ...]) -> Iterator[str]:
     """The names of nested lists' entries, in their order."""
-    starts = [axis.start for axis in array.axes]
-    return (entry_name(array.name, [*map(int.__add__, starts, at)]) for at in np.ndindex(shape))
+    axes = (
+        range(axis.start, axis.start + size) for axis, size in zip(array.axes, shape, strict=True)
+    )
+    return (entry_name(array.name, at) for at in itertools.product(*axes))
 
 
 def by_entry(model: Model, values: Values, field: str) -> dict[str, float]:
@@ -181,7 +184,7 @@ def resolve_model(
     shapes = shapes_in(theta=named) if shapes is None else shapes
     checked = parse_model(text, DEFAULT_LIMITS if plain else limits, shapes)
     if named is None:
-        names, listed = checked.parameters, np.atleast_1d(_numbers(theta, "theta"))
+        names, listed = checked.parameters, np.atleast_1d(_numbers(theta, "theta")).tolist()
         if not plain:
             raise SmcError(
                 f"theta must be an object with the names {', '.join(names[:100])}; a list suits "
@@ -192,9 +195,14 @@ def resolve_model(
                 f"theta has {len(listed)} values, but {built_in} takes {len(names)}: {', '.join(names)}."
             )
         named = dict(zip(names, listed, strict=True))
-    given = known_theta(checked, named)
-    checked = _without_defaults(checked, given, built_in) if built_in else checked
     known = set(checked.parameters)
+    usual = named.keys() <= known and all(
+        isinstance(v, float | int) and abs(v) < 1e308 for v in named.values()
+    )
+    given = {name: float(named[name]) for name in named} if usual else known_theta(checked, named)
+    if built_in and not usual:
+        checked = _without_defaults(checked, given, built_in)
+        known = set(checked.parameters)
     for name in given:
         if name not in known:
             _refuse(checked, name)

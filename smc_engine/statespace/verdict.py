@@ -1,5 +1,6 @@
 """Whether a filter run's error bars can be trusted, and what is likely wrong if not."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -65,7 +66,7 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
     for group, summaries in groups.items():
         for name, summary in summaries.items():
             levels |= set(summary.quantiles)
-            if not np.isfinite(summary.sd).all():
+            if not math.isfinite(np.add.reduce(summary.sd)):
                 entry = int(np.isfinite(summary.sd).argmin())
                 yield Problem(
                     "undefined_summary",
@@ -83,10 +84,9 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
 
 
 def drawing_problems(groups: Mapping[str, Mapping[str, Summary]], draws: int) -> list[Problem]:
-    """For an exact run, in which a variable with no closed form rests on `draws` draws."""
-    drawn = any(summary.se.any() for group in groups.values() for summary in group.values())
-    few = [_too_few(draws)] * (drawn and draws < MIN_PARTICLES)
-    return [*few, *summary_problems(groups, draws if drawn else np.inf)]
+    """For an exact run, in which what has no closed form rests on `draws` draws, if on any."""
+    few = [_too_few(draws)] if 0 < draws < MIN_PARTICLES else []
+    return [*few, *summary_problems(groups, draws or np.inf)]
 
 
 def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:

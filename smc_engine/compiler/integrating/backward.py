@@ -195,5 +195,11 @@ class Backward(Forward):
             )
             memory[structure.chain.probability_row(state)] = fold(graph, "add", own)
         moments = {n: (solution.mean(k), solution.variance(k)) for k, n in enumerate(nodes, size)}
-        rows_by_name = closed_rows(self, names, levels, moments, probabilities)
+        rows_by_name = closed_rows(
+            self,
+            names,
+            levels,
+            moments,
+            lambda some: fold(graph, "add", (probabilities[k] for k in some)),
+        )
         return rows_by_name, memory | {_BEGUN: graph.literal(1)}

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -28,7 +29,12 @@ def mixing_row(name: str) -> str:
 
 
 def fold(graph: Graph, operation: str, nodes: Iterable[Node], empty: float = 0) -> Node:
-    return functools.reduce(functools.partial(graph.apply, operation), nodes, graph.literal(empty))
+    """In pairs, whose instructions the processor can overlap."""
+    level = list(nodes) or [graph.literal(empty)]
+    while len(level) > 1:
+        pairs = zip(level[::2], level[1::2], strict=False)
+        level = [graph.apply(operation, *pair) for pair in pairs] + level[len(level) & -2 :]
+    return level[0]
 
 
 class Forward(Walk):
@@ -122,7 +128,7 @@ class Forward(Walk):
             value = self.graph.apply("where", self.present(column), column, self.image(site.value))
             self.image.images[site.value] = value
 
-    def _score_branch(self, branch: Branch, sites: Iterable[Site]) -> Branch:
+    def _score_branch(self, branch: Branch, sites: Iterable[Site]) -> Node:
         graph, log_weight = self.graph, branch.log_weight
         for site in sites:
             self.require(site, branch.image)
@@ -130,7 +136,7 @@ class Forward(Walk):
                 score = self.law(site, branch.image).score(column, self._seen(site))
                 score = graph.apply("where", self._seen(site), score, 0.0)
                 log_weight = graph.apply("add", log_weight, score)
-        return replace(branch, log_weight=log_weight)
+        return log_weight
 
     def _enumerate(self) -> None:
         split, chain, zero = self.split, self.structure.chain, self.graph.literal(0)
@@ -146,9 +152,12 @@ class Forward(Walk):
             )
         ]
         for state in chain.states if self.step.before else [()]:
-            log_weight = self.rows[chain.probability_row(state)] if state else zero
-            for branch in branch_out(self, summed, chain.trunk(self, state, log_weight)):
-                self.branches.append(self._score_branch(branch, scored))
+            # It is added last, since the rest may not depend on any row.
+            before = self.rows[chain.probability_row(state)] if state else zero
+            for branch in branch_out(self, summed, chain.trunk(self, state, zero)):
+                log_weight = self._score_branch(branch, scored)
+                log_weight = self.graph.apply("add", before, log_weight)
+                self.branches.append(replace(branch, log_weight=log_weight))
 
     def take_step(self) -> None:
         self.derive_parameters()
@@ -170,32 +179,33 @@ class Forward(Walk):
 
     @functools.cached_property
     def targets(self) -> list[State]:
-        """Of the branches."""
-        return [self.structure.chain.target(self.step, branch) for branch in self.branches]
+        """Of the branches. A prediction has none: its states may depend on what it cannot know."""
+        chain = self.structure.chain
+        return [chain.target(self.step, branch) if self.scored else () for branch in self.branches]
 
     @functools.cached_property
     def log_masses(self) -> dict[State, Node]:
         """Of each state that the step reaches, jointly with the observations."""
-        masses: dict[State, Node] = {}
-        nothing = self.graph.literal(-math.inf)
-        # A prediction carries nothing on, and its states may depend on what it cannot know.
-        targets = self.targets if self.scored else [()] * len(self.branches)
-        for target, branch in zip(targets, self.branches, strict=True):
-            masses[target] = self.graph.apply(
-                "log_add", masses.get(target, nothing), branch.log_weight
-            )
-        return masses
+        groups = defaultdict(list)
+        for target, branch in zip(self.targets, self.branches, strict=True):
+            groups[target].append(branch.log_weight)
+        return {target: fold(self.graph, "log_add", group) for target, group in groups.items()}
 
     @functools.cached_property
     def log_evidence(self) -> Node:
         return fold(self.graph, "log_add", self.log_masses.values(), -math.inf)
 
-    def probabilities(self) -> list[Node]:
-        """Of the branches."""
-        apply = self.graph.apply
-        return [
-            apply("exp", apply("subtract", b.log_weight, self.log_evidence)) for b in self.branches
-        ]
+    def probability(self, branches: Iterable[int]) -> Node:
+        """Of some of the branches together. Where they make up whole states, those are summed."""
+        graph, groups = self.graph, defaultdict(list)
+        for number in branches:
+            groups[self.targets[number]].append(self.branches[number].log_weight)
+        logs = (fold(graph, "log_add", group) for group in groups.values())
+        return fold(
+            graph,
+            "add",
+            (graph.apply("exp", graph.apply("subtract", log, self.log_evidence)) for log in logs),
+        )
 
     def solve(
         self, factored: Sequence[int], others: Sequence[int] = (), recurrent: bool = False

@@ -15,6 +15,8 @@ from smc_engine.compiler.step import Site
 from smc_engine.compiler.substitution import Variation
 from smc_engine.compiler.translation import formula
 
+Probability = Callable[[list[int]], Node]  # of the branches with these numbers
+
 _NEARLY = 1 - 1e-12  # rounding must not put a level past the total that it equals
 
 
@@ -42,12 +44,12 @@ def affine_part(split: Split, name: str) -> list[Node]:
     return [node] if form == Form.NORMAL else []
 
 
-def _finite(graph: Graph, pairs: Iterable[tuple[Node, Node]]) -> Marginal:
-    """From each branch's value and probability."""
+def _finite(graph: Graph, values: Iterable[Node], probability: Probability) -> Marginal:
+    """From each branch's value."""
     grouped = defaultdict(list)
-    for value, probability in pairs:
-        grouped[value].append(probability)
-    masses = {value: fold(graph, "add", parts) for value, parts in grouped.items()}
+    for number, value in enumerate(values):
+        grouped[value].append(number)
+    masses = {value: probability(numbers) for value, numbers in grouped.items()}
 
     def expectation(text: str, **names: Node) -> Node:
         text = f"where(p > 0, p * ({text}), 0)"
@@ -76,13 +78,11 @@ def _finite(graph: Graph, pairs: Iterable[tuple[Node, Node]]) -> Marginal:
     return Marginal(mean, expectation("(v - mean)^2", mean=mean), quantile)
 
 
-def marginal(walk: Forward, name: str, moments: Moments, probabilities: Sequence[Node]) -> Marginal:
+def marginal(walk: Forward, name: str, moments: Moments, probability: Probability) -> Marginal:
     """Of a variable whose law has a closed form."""
     graph, node, form = walk.graph, walk.step.sites[name].value, walk.split.form(name)
     if form == Form.FINITE:
-        return _finite(
-            graph, zip((b.image(node) for b in walk.branches), probabilities, strict=True)
-        )
+        return _finite(graph, (branch.image(node) for branch in walk.branches), probability)
     names = dict(zip("mv", moments[affine_part(walk.split, name)[0]], strict=True))
     texts = "m", "v", "m + sqrt(v) * normal_quantile(u)"
     if form == Form.LOGNORMAL:
@@ -98,7 +98,7 @@ def closed_rows(
     names: Iterable[str],
     levels: Sequence[float | None],
     moments: Moments,
-    probabilities: Sequence[Node],
+    probability: Probability,
 ) -> dict[str, Node]:
     """Each variable's own row holds its mean."""
     graph, rows = walk.graph, {}
@@ -106,7 +106,7 @@ def closed_rows(
         if walk.split.form(name) == Form.KNOWN:
             rows[name] = walk.image(walk.step.sites[name].value)
             continue
-        law = marginal(walk, name, moments, probabilities)
+        law = marginal(walk, name, moments, probability)
         rows[name], rows[variance_row(name)] = law.mean, law.variance
         for level in levels:
             u = draw_level(graph, None) if level is None else graph.literal(level)
@@ -193,5 +193,6 @@ def drawn_row(walk: Forward, name: str, quasi: bool) -> Node:
         normals.append(fold(graph, "add", [solution.mean(walk.first_unobserved + row), *terms]))
     pick = None
     if joint.needs_branch:
-        pick = chooser(graph, walk.probabilities(), draw_level(graph, next(lattice)))
+        weights = [walk.probability([number]) for number in range(len(walk.branches))]
+        pick = chooser(graph, weights, draw_level(graph, next(lattice)))
     return joint.values(normals, pick, lattice)[name]

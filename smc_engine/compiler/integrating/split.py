@@ -51,6 +51,7 @@ class Split:
         self.affinity = Affinity(step.graph, gaussian & carried)
         self.finite, self.late, self.drawn = finite & carried, 0, 0
         self.kinds: dict[str, Kind] = {}
+        self._forms: dict[str, Form] = {}
         for site in step.random:
             own = self.reads(site.value)
             kind = self.kinds[site.name] = self._classify(site, own & gaussian, own & finite)
@@ -104,6 +105,11 @@ class Split:
         return Kind.LATE
 
     def form(self, name: str) -> Form:
+        if name not in self._forms:
+            self._forms[name] = self._find_form(name)
+        return self._forms[name]
+
+    def _find_form(self, name: str) -> Form:
         node = self.step.sites[name].value
         reads, integrated = self.reads(node), self.gaussian | self.finite | self.late
         if not reads & integrated:

@@ -1,7 +1,7 @@
 """The filter's methods. Each is a small adapter on a model's step; see `Method`."""
 
 from smc_engine.statespace.methods.bootstrap import Bootstrap
-from smc_engine.statespace.methods.choice import choose_method, find_gaps, first_suitable
+from smc_engine.statespace.methods.choice import choose_method, first_suitable
 from smc_engine.statespace.methods.exact import Exact
 from smc_engine.statespace.methods.integrated import Integrated
 from smc_engine.statespace.methods.method import Method, Shape
@@ -15,6 +15,5 @@ __all__ = [
     "Shape",
     "Sqmc",
     "choose_method",
-    "find_gaps",
     "first_suitable",
 ]

@@ -1,9 +1,12 @@
 """From a method's name, or from the equations alone, to the method for a series."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable
+from typing import cast
 
 from smc_engine.checks import check_choice
 from smc_engine.compiler.lowering import build_step
+from smc_engine.compiler.step import Step
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods.bootstrap import Bootstrap
 from smc_engine.statespace.methods.exact import Exact
@@ -11,8 +14,9 @@ from smc_engine.statespace.methods.integrated import Integrated
 from smc_engine.statespace.methods.method import Method
 from smc_engine.statespace.methods.sqmc import Sqmc
 
+Kinds = tuple[type[Method], ...]
 # Each name's candidates, best first.
-METHODS: dict[str, Sequence[type[Method]]] = {
+METHODS: dict[str, Kinds] = {
     "auto": (Exact, Integrated, Bootstrap),
     "exact": (Exact,),
     "bootstrap": (Bootstrap,),
@@ -20,14 +24,8 @@ METHODS: dict[str, Sequence[type[Method]]] = {
 }
 
 
-def find_gaps(data: Data) -> frozenset[str]:
-    rows = zip(data.observed, data.present, strict=True)
-    return frozenset(name for name, present in rows if not present.all())
-
-
-def first_suitable(kinds: Sequence[type[Method]], data: Data) -> Method:
-    """Or else the error that says what stands in the last one's way."""
-    step, gaps = build_step(data.model, data.observed), find_gaps(data)
+@functools.lru_cache(maxsize=32)
+def _first_suitable(kinds: Kinds, step: Step, gaps: frozenset[str]) -> Method:
     *preferred, last = (kind(step, gaps) for kind in kinds)
     for method in preferred:
         if method.suits():
@@ -35,6 +33,11 @@ def first_suitable(kinds: Sequence[type[Method]], data: Data) -> Method:
     if obstacle := last.obstacle():
         raise obstacle
     return last
+
+
+def first_suitable(kinds: Kinds, data: Data) -> Method:
+    """Or else the error that says what stands in the last one's way."""
+    return _first_suitable(cast(Hashable, kinds), build_step(data.model, data.observed), data.gaps)
 
 
 def choose_method(name: str, data: Data) -> Method:

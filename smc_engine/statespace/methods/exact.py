@@ -1,15 +1,20 @@
 """The Kalman filter and the forward algorithm: an integrating filter with nothing left to draw."""
 
-from collections.abc import Mapping
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.integrating.reports import quantile_row
 from smc_engine.errors import SmcError
-from smc_engine.results import Summary
+from smc_engine.kernels.reports import Report
+from smc_engine.results import Array, Summary
+from smc_engine.runtime import clouds
+from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods.integrated import Integrated
-from smc_engine.statespace.methods.method import Shape
+from smc_engine.statespace.methods.method import Rows, Shape, plain_summaries
+from smc_engine.statespace.state import FilterState
 
 
 @dataclass(frozen=True)
@@ -33,22 +38,65 @@ class Exact(Integrated):
     def followers(self) -> tuple[type[Integrated], ...]:
         return Exact, Integrated
 
-    def _closed(self, shape: Shape) -> bool:
-        return all(self.has_closed_form(name, shape.scored) for name in shape.reported)
+    @functools.cached_property
+    def _echoes(self) -> dict[str, tuple[int, float]]:
+        """The carried variables that repeat a row of the table a step late, with it and their starts.
+
+        As further rows of the table, what depends on them alone is computed for many steps at once.
+        """
+        step, split = self.structure.step, self.structure.update
+        assert step.start
+        rows = {leaf: leaf.value for leaf in step.series}
+        rows |= {
+            site.value: rows[site.column]
+            for site in step.random
+            if site.column in rows and split.known(site)
+        }
+        starts, found = step.start.sites, {}
+        fixed = [name for name in step.before if name in starts and starts[name].value.is_literal()]
+        while fresh := [
+            name for name in fixed if name not in found and step.sites[name].value in rows
+        ]:
+            for name in fresh:
+                found[name] = rows[step.sites[name].value], starts[name].value.value
+                rows[step.before[name]] = len(step.series) + len(found) - 1
+        return found
+
+    def table(self, data: Data, state: FilterState | None = None) -> Array:
+        if not self._echoes:
+            return data.table
+        table = np.concatenate([data.table, np.empty((len(self._echoes), data.table.shape[1]))])
+        for row, (name, (source, start)) in enumerate(self._echoes.items(), len(data.table)):
+            table[row, 0], table[row, 1:] = (
+                state.rows[name][0] if state else start,
+                table[source, :-1],
+            )
+        return table
+
+    def rewrite(self, graph: Graph, rows: Rows, shape: Shape, start: bool) -> Rows:
+        places = enumerate(() if start else self._echoes, len(self.step.series))
+        return super().rewrite(
+            graph, {**rows, **{name: graph.series(k) for k, name in places}}, shape, start
+        )
 
     def _levels(self, shape: Shape) -> tuple[float | None, ...]:
         return shape.levels
 
     def ranked(self, shape: Shape) -> int:
-        return 0 if self._closed(shape) else super().ranked(shape)
+        closed = all(self.has_closed_form(name, shape.scored) for name in shape.reported)
+        return 0 if closed else super().ranked(shape)
 
-    def summaries(self, rows: Mapping[str, Summary], shape: Shape) -> dict[str, Summary]:
-        found = super().summaries(rows, shape)
-        for name, own in found.items() if self._closed(shape) else ():
-            levels = {
-                level: rows.get(quantile_row(name, level), own).mean for level in shape.levels
-            }
-            found[name] = Summary(
-                own.mean, np.where(np.isfinite(own.mean), 0.0, np.nan), own.sd, levels
-            )
-        return found
+    def summaries(self, report: Report, shape: Shape) -> dict[str, Summary]:
+        """A shape has either variables with a closed form alone, or drawn ones alone."""
+        if not self.has_closed_form(shape.reported[0], shape.scored):
+            return plain_summaries(report, shape)
+        means, _, sds = self.moments(report, shape)
+        rows = {row: k for k, row in enumerate(self.reported_rows(shape))} if shape.levels else {}
+        places = [
+            [rows.get(quantile_row(n, level), rows[n]) for level in shape.levels]
+            for n in shape.reported
+        ]
+        moments = means, np.where(np.isfinite(means), 0.0, np.nan), sds
+        return clouds.summaries(
+            shape.reported, shape.levels, moments, report.means[np.array(places, np.intp)]
+        )

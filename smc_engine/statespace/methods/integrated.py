@@ -1,10 +1,10 @@
 """The Rao-Blackwellized filter: each particle carries the law of its Gaussian and finite states."""
 
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.integrating import backward, reports
@@ -15,7 +15,9 @@ from smc_engine.compiler.integrating.reports import quantile_row, variance_row
 from smc_engine.compiler.integrating.split import Form, Kind
 from smc_engine.compiler.integrating.structure import Structure, find_structure
 from smc_engine.compiler.step import Site, Step
-from smc_engine.results import Summary
+from smc_engine.kernels.reports import Report
+from smc_engine.results import Array, Summary
+from smc_engine.runtime import clouds
 from smc_engine.statespace.methods import conversion
 from smc_engine.statespace.methods.bootstrap import Bootstrap
 from smc_engine.statespace.methods.method import Method, Replay, Rows, Shape
@@ -59,7 +61,7 @@ class Integrated(Method):
         closed = [name for name in shape.reported if self.has_closed_form(name, shape.scored)]
         wanted = [node for name in closed for node in reports.affine_part(split, name)]
         new, moments = walk.condition(wanted, shape.carry)
-        new |= reports.closed_rows(walk, closed, self._levels(shape), moments, walk.probabilities())
+        new |= reports.closed_rows(walk, closed, self._levels(shape), moments, walk.probability)
         drawn = (name for name in shape.reported if name not in closed)
         return walk.draws | new | {n: reports.drawn_row(walk, n, not self.noisy) for n in drawn}
 
@@ -112,13 +114,16 @@ class Integrated(Method):
         quantiles = [quantile_row(name, level) for name in spread for level in levels]
         return [*first, *sampled, *map(variance_row, spread), *quantiles]
 
-    def summaries(self, rows: Mapping[str, Summary], shape: Shape) -> dict[str, Summary]:
-        found = {name: rows[name] for name in shape.reported}
-        for name in self._spread(shape):
-            own, within = found[name], rows[variance_row(name)].mean
-            quantiles = rows.get(quantile_row(name, None), own).quantiles
-            found[name] = Summary(own.mean, own.se, np.sqrt(own.sd**2 + within), quantiles)
-        return found
+    def moments(self, report: Report, shape: Shape) -> tuple[Array, Array, Array]:
+        """A variable's variance is that of the particles' means, and the mean of their variances."""
+        own, spread, variances = _places(self, shape)
+        sds = report.sds[own]
+        sds[spread] = np.sqrt(sds[spread] ** 2 + report.means[variances])
+        return report.means[own], report.errors[own], sds
+
+    def summaries(self, report: Report, shape: Shape) -> dict[str, Summary]:
+        moments = self.moments(report, shape)
+        return clouds.summaries(shape.reported, shape.levels, moments, report.quantile_results)
 
     @property
     def kept(self) -> tuple[str, ...]:
@@ -144,3 +149,16 @@ class Integrated(Method):
 
     def replay(self, graph: Graph, rows: Rows, kept: Rows, memory: Rows) -> Replay:
         return _Replay(self.structure, graph, rows, kept, memory, shared=not self.noisy)
+
+
+@functools.lru_cache(maxsize=32)
+def _places(method: Integrated, shape: Shape) -> tuple[NDArray[np.intp], ...]:
+    """Each variable's row in a report, the variables with a variance of their own, and its row."""
+    rows = {row: place for place, row in enumerate(method.reported_rows(shape))}
+    spread = {
+        k: rows[variance_row(name)]
+        for k, name in enumerate(shape.reported)
+        if variance_row(name) in rows
+    }
+    lists = [rows[name] for name in shape.reported], list(spread), list(spread.values())
+    return tuple(np.array(places, np.intp) for places in lists)

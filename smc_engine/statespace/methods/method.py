@@ -10,7 +10,10 @@ from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.step import Site, Step
 from smc_engine.compiler.walk import Walk
 from smc_engine.errors import SmcError
-from smc_engine.results import Summary
+from smc_engine.kernels.reports import Report
+from smc_engine.results import Array, Summary
+from smc_engine.runtime import clouds
+from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.state import FilterState
 
 Rows = Mapping[str, Node]
@@ -31,6 +34,11 @@ class Shape:
     per_lane: bool = False
     carry: bool = True
     single_lane: bool = False
+
+
+def plain_summaries(report: Report, shape: Shape) -> dict[str, Summary]:
+    moments = report.means, report.errors, report.sds
+    return clouds.summaries(shape.reported, shape.levels, moments, report.quantile_results)
 
 
 class Replay(Protocol):
@@ -118,6 +126,10 @@ class Method:
         """Write the step, or time 0, into `graph`. Returns the new rows."""
         return Walk(self.walked(start), graph, rows, scored=shape.scored).advance()
 
+    def table(self, data: Data, state: FilterState | None = None) -> Array:
+        """The rows of the series that its programs read, from time 0 or from `state` on."""
+        return data.table
+
     def walked(self, start: bool) -> Step:
         assert self.step.start
         return self.step.start if start else self.step
@@ -157,9 +169,9 @@ class Method:
         """How many rows need quantiles across the particles."""
         return len(shape.reported) if shape.levels else 0
 
-    def summaries(self, rows: Mapping[str, Summary], shape: Shape) -> dict[str, Summary]:
-        """The variables', from those of `reported_rows`."""
-        return dict(rows)
+    def summaries(self, report: Report, shape: Shape) -> dict[str, Summary]:
+        """The variables', from a report on `reported_rows`."""
+        return plain_summaries(report, shape)
 
     # Backwards
 
