@@ -33,7 +33,8 @@ class Program:
     checks: list[Node]  # the `require` with each tag, counted from 1
     lanes: int  # a program with vectors runs on exactly this many; others on any multiple of WIDTH
     nanoseconds: float  # for one lane
-    workspace: int  # the floats that its linear systems take in each frame
+    workspace: int  # the floats that its linear systems take in each frame,
+    presets: list[tuple[int, NDArray[np.float64]]]  # and where they begin with what
 
 
 def _screen_checks(graph: Graph) -> None:
@@ -110,6 +111,7 @@ class _Assembler:
         self.checks: list[Node] = []
         self.constants: list[tuple[int, NDArray[np.float64]]] = []
         self.nanoseconds, self.workspace = 0.0, 0
+        self.presets: list[tuple[int, NDArray[np.float64]]] = []
         # Drivers fill every input, whether or not the program came to need it.
         for node in (*self.needed, *(node for node in graph.nodes if node.operation == "input")):
             if node.operation == "parameter":
@@ -193,9 +195,16 @@ class _Assembler:
             return area, row, 0 if area == Area.UNIFORM else -1
 
         places = {part: place(part) for part in dict.fromkeys(node.arguments)}
-        operands = [places[part] for part in node.arguments]
+        # The first is always fetched, or a system of plain numbers would never be worked out.
+        first, *rest = node.arguments
+        operands = [
+            places[first],
+            *(part.value if part.is_literal() else places[part] for part in rest),
+        ]
         outputs = {result.value: place(result) for result in results}
-        system, self.workspace = node.value.struct(operands, outputs, self.workspace)
+        system, numbers = node.value.struct(operands, outputs, self.workspace)
+        self.presets.append((self.workspace, numbers))
+        self.workspace = system.end
         _, guard = self.home(self.guards[node] or self.always, Level.VARYING)
         function = INSTRUCTIONS[node.operation].address
         self.code[Level.VARYING].append(Instruction(function=function, guard=guard, system=system))
@@ -267,4 +276,5 @@ def assemble(graph: Graph, outputs: Sequence[Node], parameter_count: int = 0) ->
         lanes=assembler.lanes,
         nanoseconds=assembler.nanoseconds,
         workspace=assembler.workspace,
+        presets=assembler.presets,
     )

@@ -1,17 +1,20 @@
 """Builds jointly normal variables into a graph, for the instructions in `kernels.gaussian`."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.kernels.linear_system import PLACE_WORDS, UNUSED, LinearSystem
 from smc_engine.kernels.packs import WIDTH, whole_packs
 
 Place = tuple[int, int, int]
+_FILLER = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))  # a NaN that no arithmetic makes
 _PACK_NANOSECONDS = 0.7  # for a multiply-add of packs in memory
 _OPERAND_NANOSECONDS = 2.0  # to fetch or store one
 _SHARED_LANES = 64  # estimates charge a step for this many lanes beside its particles
@@ -60,9 +63,9 @@ class Layout:
         return moved * _OPERAND_NANOSECONDS / WIDTH + algebra / (_SHARED_LANES if once else WIDTH)
 
     def struct(
-        self, operands: Sequence[Place], outputs: Mapping[int, Place], start: int
-    ) -> tuple[LinearSystem, int]:
-        """With its workspace from `start` on. Also returns where that ends."""
+        self, operands: Sequence[Place | float], outputs: Mapping[int, Place], start: int
+    ) -> tuple[LinearSystem, NDArray[np.float64]]:
+        """Also what its workspace, which lies from `start` on, must begin with. The rest is 0."""
         rows, counts = len(self._extents), [0] * (self.states + 1) + [*map(len, self.sources)]
         span, results, unit = max(self._extents), self.results, 1 if self.shared else WIDTH
         sizes = {
@@ -81,10 +84,13 @@ class Layout:
             "first_presence": sum(counts),
             "first_value": self.observed,
             "first_offset": self.observed,
-            "operand_count": rows,
         }
         places = np.full((2 * results + triangle(self.factored), PLACE_WORDS), UNUSED, np.int64)
         places[list(outputs)] = list(outputs.values())
+        firsts = dict(zip(lengths, itertools.accumulate(lengths.values()), strict=True))
+        slots = [slot for slot, operand in enumerate(operands) if isinstance(operand, tuple)]
+        # An operand's bits are never those of the filler, so the first pack finds a change.
+        numbers = [_FILLER if isinstance(operand, tuple) else operand for operand in operands]
         system = LinearSystem(
             shared=self.shared,
             states=self.states,
@@ -98,12 +104,16 @@ class Layout:
             columns=np.array([UNUSED] * self.states + list(self.columns), np.int64),
             first_terms=np.cumsum(counts, dtype=np.int64),
             sources=np.fromiter(itertools.chain(*self.sources), np.int64),
-            operands=np.array(operands, np.int64),
+            operands=np.array([operands[slot] for slot in slots], np.int64),
+            slots=np.array(slots, np.int64),
+            fetched=len(slots),
+            fetched_for_covariances=bisect.bisect_left(slots, firsts["first_value"]),
+            end=end,
             outputs=places,
-            **dict(zip(lengths, itertools.accumulate(lengths.values()), strict=True)),
+            **firsts,
             **dict(zip(sizes, starts, strict=True)),
         )
-        return system, end
+        return system, np.repeat(numbers, unit)
 
 
 @dataclass(frozen=True)

@@ -46,15 +46,18 @@ def _place(frame: Frame, places: Integers, index: int, lane: int) -> Floats:
 
 
 @inline
-def _gather(system: LinearSystem, frame: Frame, lane: int, shared: bool) -> bool:
-    """Copy the operands to the workspace. Returns whether the covariances are now other ones."""
+def _fetch(
+    system: LinearSystem, frame: Frame, lane: int, first: int, end: int, shared: bool
+) -> bool:
+    """Copy these operands to the workspace. Returns whether any of them has changed."""
     inputs, changes = frame.workspace + system.inputs_at, splat_bits(0)
-    for index in range(system.first_value):
-        value = get(_place(frame, system.operands, index, lane), 0, shared)
-        changes |= bits_of(value) ^ bits_of(get(inputs, index, shared))
-        put(inputs, index, value, shared)
-    for index in range(system.first_value, system.operand_count):
-        put(inputs, index, get(_place(frame, system.operands, index, lane), 0, shared), shared)
+    for index in range(first, end):
+        value, slot = (
+            get(_place(frame, system.operands, index, lane), 0, shared),
+            system.slots[index],
+        )
+        changes |= bits_of(value) ^ bits_of(get(inputs, slot, shared))
+        put(inputs, slot, value, shared)
     return bool(any_of(changes != 0))
 
 
@@ -121,12 +124,13 @@ def _condition(system: LinearSystem, frame: Frame, shared: bool) -> None:
     work = frame.workspace
     for lane in range(0, frame.lanes, WIDTH):
         # The workspace still holds the answer for the last pack, or the last step.
-        if _gather(system, frame, lane, shared):
+        if _fetch(system, frame, lane, 0, system.fetched_for_covariances, shared):
             build_rows(system, work + system.inputs_at, work + system.matrix_at, shared)
             eliminate(system, work, shared)
             form_factor(system, work, shared)
             if system.recurrent:
                 _settle(system, work, shared)
+        _fetch(system, frame, lane, system.fetched_for_covariances, system.fetched, shared)
         _find_means(system, work, shared)
         _scatter(system, frame, lane, shared)
 
@@ -191,11 +195,7 @@ def stationary(this: Instruction, frame: Frame) -> None:
     size, span, shared = system.states, system.span, bool(system.shared)
     matrix, means, left = work + system.matrix_at, work + system.means_at, splat(0.0)
     for lane in range(0, frame.lanes, WIDTH):
-        before, offsets = splat_bits(0), work + system.inputs_at
-        for row in range(system.first_offset, system.operand_count):
-            value = get(_place(frame, system.operands, row, lane), 0, shared)
-            before |= bits_of(value) ^ bits_of(get(offsets, row, shared))
-        if _gather(system, frame, lane, shared) or any_of(before != 0):
+        if _fetch(system, frame, lane, 0, system.fetched, shared):
             build_rows(system, work + system.inputs_at, matrix, shared)
             _find_means(system, work, shared)
             for row in range(size):

@@ -32,13 +32,16 @@ class LinearSystem(Struct):
     # variance below which what an observation leaves of it is rounding; the state's factor; each
     # later row's own sd; the coefficients; and whether each observation is there. Then come the
     # observations, and each row's mean apart from its terms.
-    operands: Integers
     first_sd: int
     first_coefficient: int
     first_presence: int
     first_value: int
     first_offset: int
-    operand_count: int
+    # Plain numbers lie in the workspace from the start. The others are fetched for each pack:
+    operands: Integers  # their places,
+    slots: Integers  # their positions among all operands,
+    fetched: int  # their number,
+    fetched_for_covariances: int  # and how many of them come before the observations
     outputs: Integers  # places for the results' means, their variances and then the factor
     # Where each part lies in a frame's workspace:
     inputs_at: int
@@ -48,3 +51,4 @@ class LinearSystem(Struct):
     removed_at: int
     factor_at: int
     means_at: int
+    end: int

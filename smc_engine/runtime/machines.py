@@ -54,6 +54,9 @@ def bind(
     frames = []
     for _ in range(members):
         space = aligned((sum(program.rows[area] for area in _OWN_AREAS) + 3, lanes))
+        workspace = aligned(program.workspace)
+        for start, numbers in program.presets:
+            workspace[start : start + len(numbers)] = numbers
         own, row = {}, 2
         for area in (*_OWN_AREAS, Area.LOG_WEIGHT):
             own[area] = Rows(first=space[row:], stride=lanes)
@@ -66,7 +69,7 @@ def bind(
                 stream=aligned(STREAM_WORDS, np.uint64),
                 failed_checks=space[0],
                 failed_values=space[1],
-                workspace=aligned(program.workspace),
+                workspace=workspace,
                 extreme_lanes=aligned(max(lanes, TABLE_STEPS)),
             )
         )

@@ -255,7 +255,9 @@ class Forward(Walk):
             {node: self.affine.row(node) for node in wanted},
         )
         others = list(dict.fromkeys(row for row in rows.values() if row not in states))
-        solution = self.solve(states, others, recurrent=carry and bool(self.step.before))
+        solution = self.solve(
+            states, others, recurrent=carry and bool(self.step.before) and not self.draws
+        )
         self._score_observations(solution)
         at = {
             row: position for position, row in enumerate([*states, *others], self.first_unobserved)
