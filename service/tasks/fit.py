@@ -43,7 +43,7 @@ class FitRequest(FileRequest):
     draws: Annotated[int, Field(ge=0), WHOLE] | None = None
     """How many posterior draws to return; 1,000 by default."""
     ess: Count | None = None
-    """The effective sample size to reach; 1,500 by default, or 10,000 with no latent state."""
+    """The effective sample size to reach; 1,500 by default, or 10,000 with an exact likelihood."""
     quantiles: Levels | None = None
     """The posterior's levels to report; by default 2.5, 5, 25, 50, 75, 95 and 97.5%."""
 

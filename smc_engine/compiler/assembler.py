@@ -108,6 +108,7 @@ class _Assembler:
         self.shared: dict[int, int] = {}  # a table row's place among the shared uniforms
         self.operands: dict[tuple[int, int, int], Operand] = {}
         self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
+        self.unused = self.operand(*self.homes[self.always])
         self.checks: list[Node] = []
         self.constants: list[tuple[int, NDArray[np.float64]]] = []
         self.nanoseconds, self.workspace = 0.0, 0
@@ -163,11 +164,9 @@ class _Assembler:
         out: tuple[Area, int],
         node: Node | None = None,
     ) -> None:
-        width = max(part.width for part in (*arguments, node or self.always))
-        a, b, c = (
-            self.operand(*self.home(argument, level), argument.width < width)
-            for argument in (*arguments, *[self.always] * (3 - len(arguments)))
-        )
+        width = max([(node or self.always).width, *[part.width for part in arguments]])
+        operands = [self.operand(*self.home(part, level), part.width < width) for part in arguments]
+        a, b, c = *operands, *[self.unused] * (3 - len(operands))
         if node and operation == "require":
             self.checks.append(node)
         _, guard = self.home((node and self.guards[node]) or self.always, level)

@@ -65,6 +65,11 @@ def ancestors(nodes: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 
 _order = operator.attrgetter("order")
+_UNIFORM = Level.UNIFORM  # an enum's member is slow to look up
+
+
+def _rank(node: Node) -> tuple[bool, Level, int]:
+    return node.operation != "literal", node.level, node.order
 
 
 class Graph:
@@ -94,7 +99,8 @@ class Graph:
         return self._known[key]
 
     def literal(self, value: float) -> Node:
-        return self._shared("literal", (), Level.UNIFORM, value=float(value) + 0.0)
+        known = self._known.get(("literal", (), value))
+        return known or self._shared("literal", (), _UNIFORM, value=float(value) + 0.0)
 
     def parameter(self, row: int, name: str) -> Node:
         return self._shared("parameter", (), Level.UNIFORM, value=row, name=name)
@@ -181,23 +187,32 @@ class Graph:
     def apply(self, operation: str, *operands: Node | float) -> Node:
         """An elementwise instruction. A single value is repeated to match a vector."""
         arguments = [item if isinstance(item, Node) else self.literal(item) for item in operands]
-        width = 1
-        level = Level.UNIFORM
+        width, level, plain = 1, _UNIFORM, True
         for node in arguments:
-            if node.width != 1 and width not in (1, node.width):
-                shorter, longer = sorted([node.width, width])
-                raise ModelError(f"Vectors of length {shorter} and {longer} cannot be combined.")
-            width, level = max(width, node.width), max(level, node.level)
-        if not self._literal and (simpler := self._simplify(operation, arguments)):
+            if node.width != 1:
+                if width not in (1, node.width):
+                    shorter, longer = sorted([node.width, width])
+                    raise ModelError(
+                        f"Vectors of length {shorter} and {longer} cannot be combined."
+                    )
+                width = node.width
+            level = node.level if node.level > level else level
+            plain = plain and node.operation == "literal"
+        if not self._literal and (simpler := self._simplify(operation, arguments, plain)):
             return simpler
-        return self._shared(operation, tuple(arguments), level, width=width)
+        # As `_shared`, without its keywords: most of the time that a new model takes is spent here.
+        key = operation, tuple(arguments)
+        if (found := self._known.get(key)) is None:
+            found = self._known[key] = Node(len(self.nodes), operation, key[1], level, width)
+            self.nodes.append(found)
+        return found
 
-    def _simplify(self, name: str, arguments: list[Node]) -> Node | None:
-        """Also puts `arguments` in their standard order."""
+    def _simplify(self, name: str, arguments: list[Node], plain: bool) -> Node | None:
+        """Also puts `arguments`, which are `plain` if all are literals, in their standard order."""
         operation = OPERATIONS[name]
-        if operation.commutative:
-            arguments.sort(key=lambda node: (not node.is_literal(), node.level, node.order))
-        if operation.fold and all(node.is_literal() for node in arguments):
+        if operation.commutative and _rank(arguments[0]) > _rank(arguments[1]):
+            arguments.reverse()
+        if plain and operation.fold:
             folded = operation.fold(*(node.value for node in arguments))
             return None if math.isnan(folded) else self.literal(folded)
         return operation.simplify(self, *arguments) if operation.simplify else None
