@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smc_engine.checks import check_choice, check_count, check_levels
+from smc_engine.checks import check_choice
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.fitting import answers
 from smc_engine.fitting.answers import Answer, Marginal, Maximizer
+from smc_engine.fitting.bayes import Posterior
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.maximum import climb
 from smc_engine.fitting.parameters import Space, with_priors
-from smc_engine.fitting.posterior import sample_bytes, sample_posterior
 from smc_engine.fitting.search import Objective, expected_seconds, population_size, start_values
 from smc_engine.language.model import Model
 from smc_engine.language.statements import read_statements
@@ -27,9 +27,6 @@ from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.theta import Values, by_entry, known_theta, shapes_in
 
 METHODS = ("posterior", "mle")
-DEFAULT_LEVELS = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
-DEFAULT_DRAWS, MAX_DRAWS = 1000, 10**6
-DEFAULT_ESS, DEFAULT_EXACT_ESS, MAX_ESS = 1500, 10_000, 100_000
 _SEARCH_ARRAYS = 12  # of the population's size, alive at once while it is fitted and moved
 
 
@@ -146,15 +143,12 @@ def _space_bytes(space: Space) -> float:
     return 8 * 512 * len(space.names) * get_threads()
 
 
-def _working_cost(space: Space, likelihood: Likelihood, wanted_ess: int | None) -> Cost:
-    """The search, and the least sample that can reach `wanted_ess`. A fit claims more as it goes."""
-    dimension, thorough = len(space.free), wanted_ess is not None
-    population = population_size(likelihood, dimension, thorough)
-    seconds = expected_seconds(likelihood, dimension, thorough)
+def _maximizing_cost(space: Space, likelihood: Likelihood) -> Cost:
+    """The search for a start. A fit claims more as it goes."""
+    dimension = len(space.free)
+    population = population_size(likelihood, dimension, thorough=False)
     memory = 8.0 * population * (len(space.names) + _SEARCH_ARRAYS * dimension + 60)
-    if wanted_ess:
-        seconds += answers.summary_seconds(len(space.estimated), wanted_ess)
-        memory = max(memory, sample_bytes(space, wanted_ess))
+    seconds = expected_seconds(likelihood, dimension, thorough=False)
     return Cost(seconds, memory + likelihood.cost(population).bytes)
 
 
@@ -206,33 +200,18 @@ def fit(
         )
     space, planned = Space(checked, fixed, folded=mle), Likelihood(data)
     _check_free(space, method, start)
-    usual_ess = DEFAULT_EXACT_ESS if planned.exact else DEFAULT_ESS
-    wanted = check_count("ess", usual_ess if ess is None else ess, answers.MIN_ESS, MAX_ESS)
-    count = check_count("draws", DEFAULT_DRAWS if draws is None else draws, 0, MAX_DRAWS)
-    levels, chosen = (
-        check_levels(DEFAULT_LEVELS if quantiles is None else quantiles),
-        choose_seed(seed),
-    )
-    names = len(space.estimated)
-    answer_bytes = RESULT_BYTES * names * (4 + (0 if mle else count + len(levels)))
-    held = answer_bytes + _space_bytes(space)
-    cost = _working_cost(space, planned, None if mle else wanted) + Cost(0, held)
+    posterior = None if mle else Posterior(space, planned, draws, ess, quantiles)
+    answer_bytes = posterior.answer_bytes if posterior else 4 * RESULT_BYTES * len(space.estimated)
+    held, chosen = answer_bytes + _space_bytes(space), choose_seed(seed)
+    cost = (posterior.cost if posterior else _maximizing_cost(space, planned)) + Cost(0, held)
 
     def execute(control: Control) -> Fit:
         likelihood, random, meter = Likelihood(data), generator(chosen), Meter(control, cost)
         meter.held = held
-        if mle:
-            answer = _maximize(space, start, likelihood, random, meter)
+        if posterior:
+            answer = posterior.run(likelihood, random, meter)
         else:
-            objective = Objective(space, likelihood, meter)
-            if not (sample := sample_posterior(objective, wanted, random)).ess:
-                raise SmcError(
-                    "The fit ended among values of theta at which the filter collapses or overflows. "
-                    "The likelihood may be unbounded, as for a constant series. Check the series, "
-                    "or narrow the priors.",
-                    code="particle_collapse",
-                )
-            answer = answers.describe_sample(objective, sample, wanted, levels, count, random)
+            answer = _maximize(space, start, likelihood, random, meter)
         control.on_progress(1.0)
         return Fit(
             seed=chosen,
