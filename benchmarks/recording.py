@@ -92,7 +92,7 @@ def _cases() -> Iterator[tuple[str, Callable[..., object]]]:
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(name): _plain(part) for name, part in value.items()}
     if isinstance(value, list | tuple):

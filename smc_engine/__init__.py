@@ -12,6 +12,7 @@ from smc_engine.language.distributions import DISTRIBUTIONS, Distribution
 from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, MAX_NESTING, TextLimits
 from smc_engine.models.catalog import DATASETS, built_in_example, built_in_models, load_dataset
+from smc_engine.render import VIEWS
 from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.cores import MAX_THREADS, get_threads, load_kernels, set_threads
@@ -32,6 +33,7 @@ __all__ = [
     "MAX_NESTING",
     "MAX_THREADS",
     "SEED_LIMIT",
+    "VIEWS",
     "Array",
     "Control",
     "Cost",

@@ -10,12 +10,12 @@ import pytest
 import smc_engine
 
 ROOT = Path(__file__).parent.parent
-WEB = ("service", "fastapi", "starlette", "pydantic", "dbos", "matplotlib")
+WEB = ("service", "fastapi", "starlette", "pydantic", "dbos")
 BELOW_RUNTIME = ("errors", "kernels", "language", "compiler")
 PUBLIC = """
     Array Control Cost DATASETS DEFAULT_LIMITS DEFAULT_MODEL DISTRIBUTIONS Distribution
     ImportanceResult LimitError MAX_NESTING MAX_THREADS ModelError Plan SEED_LIMIT SmcError
-    StudyResult TextLimits built_in_example built_in_models checkpoint_steps choose_seed
+    StudyResult TextLimits VIEWS built_in_example built_in_models checkpoint_steps choose_seed
     did_you_mean fit get_threads importance_sampling load_dataset load_kernels
     normalizing_constant parse_model particle_filter resample set_threads simulate smooth study
 """
@@ -41,7 +41,11 @@ def imports(folder):
         ("smc_engine/kernels", ("smc_engine", "scipy"), ("smc_engine.kernels",)),
         ("smc_engine/language", ("smc_engine", "numba"), engine("errors", "language")),
         ("smc_engine/compiler", ("smc_engine", "numba"), engine(*BELOW_RUNTIME)),
-        ("smc_engine/runtime", ("smc_engine",), engine(*BELOW_RUNTIME, "results", "runtime")),
+        (
+            "smc_engine/runtime",
+            ("smc_engine",),
+            engine(*BELOW_RUNTIME, "results", "runtime", "shown"),
+        ),
         ("smc_engine/sampling", engine("statespace", "integration", "fitting", "studies"), ()),
         ("smc_engine/statespace", engine("integration", "fitting", "studies"), ()),
         ("smc_engine/integration", engine("statespace", "fitting", "studies"), ()),

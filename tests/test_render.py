@@ -10,10 +10,8 @@ import pytest
 from matplotlib import dates, image
 
 from service.render import represent
-from service.render.plots import PLOTS
-from service.render.tables import TABLES
 from service.tasks import TASKS
-from smc_engine import load_dataset
+from smc_engine import VIEWS, load_dataset
 
 LINEAR = {
     "model": ["x[0] ~ normal(0, 1)", "x[t] ~ normal(0.5 * x[t-1], 1)", "y[t] ~ normal(x[t], 1)"],
@@ -93,7 +91,7 @@ def labelled(axes, label):
 
 
 def test_every_task_has_a_table_and_a_plot():
-    assert TABLES.keys() == PLOTS.keys() == PLAIN.keys() == TASKS.keys()
+    assert VIEWS.keys() == PLAIN.keys() == TASKS.keys()
 
 
 @pytest.mark.parametrize("task", PLAIN)
@@ -247,7 +245,7 @@ def test_an_unreliable_result_says_so_and_pictures_repeat(client):
 
 def test_returns_are_drawn_on_their_dates_in_the_volatility_band(post):
     result = post("filter", **VOLATILITY)
-    returns, volatility, _ = PLOTS["filter"](VOLATILITY, result).axes
+    returns, volatility, _ = VIEWS["filter"].plot(VOLATILITY, result).axes
     mean = result["filtered"]["volatility"]["mean"]
     places, values = labelled(volatility, "mean").get_data()
     assert values.tolist() == mean
@@ -260,7 +258,7 @@ def test_a_long_series_is_thinned_but_keeps_its_extremes(post):
     series = np.random.default_rng(1).normal(size=20_000)
     series[[7_777, 19_999]] = 30, -20
     body = {"model": ["y[t] ~ normal(0, 10)"], "series": series.tolist(), "N": 1}
-    (axes,) = PLOTS["filter"](body, post("filter", **body)).axes
+    (axes,) = VIEWS["filter"].plot(body, post("filter", **body)).axes
     drawn = labelled(axes, "observed").get_ydata()
     assert len(drawn) < 3000
     assert (drawn.min(), drawn.max()) == (-20, 30)
@@ -268,7 +266,7 @@ def test_a_long_series_is_thinned_but_keeps_its_extremes(post):
 
 def test_a_picture_gets_the_histogram_that_was_not_asked_for(post):
     body = INTERVAL | {"seed": 3}
-    (axes,) = PLOTS["importance-sampling"](body, post("importance-sampling", **body)).axes
+    (axes,) = VIEWS["importance-sampling"].plot(body, post("importance-sampling", **body)).axes
     asked = post("importance-sampling", **body, histogram={})["histogram"]
     assert labelled(axes, "weighted samples").get_data().values.tolist() == asked["density"]
     assert labelled(axes, "target").get_ydata().max() == max(asked["target_density"])
@@ -276,7 +274,7 @@ def test_a_picture_gets_the_histogram_that_was_not_asked_for(post):
 
 def test_a_study_shows_each_cell_as_a_box_and_a_point_of_convergence(post):
     result = post("study", **STUDY)
-    boxes, convergence = PLOTS["study"](STUDY, result).axes
+    boxes, convergence = VIEWS["study"].plot(STUDY, result).axes
     spreads = [cell["estimates"]["Z"] for cell in result["cells"]]
     assert [box.get_y() for box in boxes.patches] == [z["quantiles"]["0.25"] for z in spreads]
     assert convergence.lines[1].get_ydata().tolist() == [z["sd"] for z in spreads[3:]]

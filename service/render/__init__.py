@@ -5,10 +5,8 @@ from typing import Any, Literal
 from starlette.responses import Response
 
 from service.render.csv_text import write_csv
-from service.render.memory import rendering_bytes
-from service.render.steps import Json
-from service.render.tables import TABLES
-from smc_engine import Control
+from service.render.memory import Json, rendering_bytes
+from smc_engine import VIEWS, Control
 
 Format = Literal["json", "csv", "png", "svg"]
 
@@ -31,12 +29,10 @@ def represent(
 ) -> Response:
     """For every format but JSON. It computes, so call it outside the event loop."""
     if format == "csv":
-        columns = TABLES[task_name](request, result)
+        columns = VIEWS[task_name].table(request, result)
         content = write_csv(columns, result["diagnostics"]["reliable"], control)
     else:
-        from service.render.plots import draw  # matplotlib takes half a second to import
-
-        content = draw(task_name, request, result, format)
+        content = VIEWS[task_name].picture(request, result, format)
     headers = {
         "Content-Disposition": f'inline; filename="{task_name}.{format}"',
         "SMC-Seed": str(result["seed"]),

@@ -3,15 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import to_json
 
 from smc_engine import Control, Cost
-
-Column = tuple[str, Sequence[Any]]  # a short one ends in empty cells
 
 _BLOCK_CELLS = 25_000  # held as strings at a time
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
@@ -39,7 +37,9 @@ def _cells(values: Sequence[Any]) -> list[str]:
     return [safe[text] for text in texts]
 
 
-def write_csv(columns: Iterable[Column], reliable: bool, control: Control) -> bytes:
+def write_csv(
+    columns: Iterable[tuple[str, Sequence[Any]]], reliable: bool, control: Control
+) -> bytes:
     """Every row ends with the verdict, so that a saved table still carries it."""
     names, values = zip(*columns, strict=True)
     count, block = max(map(len, values)), 1 + _BLOCK_CELLS // len(names)
@@ -55,8 +55,3 @@ def write_csv(columns: Iterable[Column], reliable: bool, control: Control) -> by
             control.on_progress(start / count)
         text.flush()
         return content.getvalue()
-
-
-def from_rows(rows: Sequence[Mapping[str, Any]]) -> list[Column]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return [(name, [row.get(name) for row in rows]) for name in names]

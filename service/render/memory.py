@@ -7,8 +7,10 @@ answer's objects are gone by then.
 import json
 import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from service.render.steps import Json
+Json = Mapping[str, Any]
 
 _CSV_BLOCK_BYTES = 6_000_000
 _CANVAS_BYTES = 20_000_000

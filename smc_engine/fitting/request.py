@@ -22,6 +22,7 @@ from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost,
 from smc_engine.runtime.cores import get_threads
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import choose_seed, generator
+from smc_engine.shown import Shown
 from smc_engine.statespace import inputs, labels, verdict
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.theta import Values, by_entry, known_theta, shapes_in
@@ -31,7 +32,7 @@ _SEARCH_ARRAYS = 12  # of the population's size, alive at once while it is fitte
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Shown, task="fit"):
     seed: int
     method: str
     theta: dict[str, float]  # ready for the filter

@@ -33,7 +33,7 @@ class Estimates:
 
 
 @dataclass(frozen=True)
-class ImportanceResult(ConstantResult):
+class ImportanceResult(ConstantResult, task="importance-sampling"):
     estimator: str
     mean: Estimates
     sd: Array

@@ -1,12 +1,14 @@
 """What a computation will cost, and how its caller limits, watches and stops it."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, ParamSpec, TypeVar
 
 from smc_engine.errors import LimitError
+from smc_engine.shown import Call, Shown
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -80,10 +82,24 @@ class Plan(Generic[Result]):
 
 
 class Computation(Generic[Arguments, Result]):
-    """Turns a function that returns a `Plan` into one that runs it. `.plan` is the original."""
+    """Turns a function that returns a `Plan` into one that runs it. `.plan` stops at the plan."""
 
     def __init__(self, plan: Callable[Arguments, Plan[Result]]) -> None:
-        self.plan = plan
+        @functools.wraps(plan)
+        def remembering(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Plan[Result]:
+            planned = plan(*args, **kwargs)
+            call = Call.of(names, args, kwargs)
+
+            def execute(control: Control) -> Result:
+                result = planned.execute(control)
+                if isinstance(result, Shown):
+                    call.attach_to(result)
+                return result
+
+            return replace(planned, execute=execute)
+
+        names = tuple(inspect.signature(plan).parameters)
+        self.plan = remembering
         functools.update_wrapper(self, plan)
 
     def __reduce__(self) -> str:

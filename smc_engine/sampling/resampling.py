@@ -13,10 +13,11 @@ from smc_engine.results import Array, Column, Diagnostics, diagnose
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
+from smc_engine.shown import Shown
 
 
 @dataclass(frozen=True)
-class Resampling:
+class Resampling(Shown, task="resample"):
     seed: int
     N: int
     scheme: str

@@ -13,6 +13,7 @@ from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Estimate, Roles, Summary, diagnose
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
+from smc_engine.shown import Shown
 from smc_engine.statespace import columns, inputs, resuming, verdict
 from smc_engine.statespace.design import design_filter, particle_count
 from smc_engine.statespace.forecast import design_forecast, forecast
@@ -28,7 +29,7 @@ _HOPELESS_PARTICLES = 2_000_000
 
 
 @dataclass(frozen=True)
-class FilterResult:
+class FilterResult(Shown, task="filter"):
     seed: int
     N: int
     T: int

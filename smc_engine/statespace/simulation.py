@@ -21,6 +21,7 @@ from smc_engine.runtime.control import RESULT_BYTES, UNLIMITED, Computation, Con
 from smc_engine.runtime.machines import bind, explain
 from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
 from smc_engine.runtime.slicing import work_through
+from smc_engine.shown import Shown
 from smc_engine.statespace import inputs
 from smc_engine.statespace.inputs import Data, ModelLike, Theta
 from smc_engine.statespace.methods import Bootstrap, Shape
@@ -30,7 +31,7 @@ MAX_STEPS = 10**9
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Shown, task="simulate"):
     seed: int
     T: int
     theta: dict[str, float]

@@ -11,6 +11,7 @@ from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
 from smc_engine.runtime.control import Computation, Control, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
+from smc_engine.shown import Shown
 from smc_engine.statespace import inputs, verdict
 from smc_engine.statespace.design import Design, design_filter, particle_count
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
@@ -23,7 +24,7 @@ METHODS = ("auto", "exact", "bootstrap")
 
 
 @dataclass(frozen=True)
-class Smoothing:
+class Smoothing(Shown, task="smooth"):
     seed: int
     N: int
     T: int

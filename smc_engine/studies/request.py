@@ -11,6 +11,7 @@ from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Diagnostics, Problem, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
+from smc_engine.shown import Shown
 from smc_engine.studies.grid import Request, expand
 from smc_engine.studies.planning import Planner, blaming, cell_seconds, describe
 from smc_engine.studies.summaries import Spread, slope, summarize
@@ -30,7 +31,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class StudyResult:
+class StudyResult(Shown, task="study"):
     seed: int
     task: str
     replicates: int

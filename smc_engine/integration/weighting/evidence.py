@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from smc_engine.results import Diagnostics, Estimate, Problem, diagnose
+from smc_engine.shown import Shown
 
 _LOG_SMALLEST, _LOG_LARGEST = math.log(sys.float_info.min), math.log(sys.float_info.max)
 
 
 @dataclass(frozen=True)
-class ConstantResult:
+class ConstantResult(Shown, task="normalizing-constant"):
     seed: int
     N: int
     D: int

@@ -1,10 +1,14 @@
-"""Pictures of fitted parameters."""
+"""Tables and pictures of fitted parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from service.render.plots.page import (
+from smc_engine.render.columns import Column, flat, from_rows, variable_columns
+from smc_engine.render.page import (
     BLUE,
     INK,
     draw_interval,
@@ -13,9 +17,13 @@ from service.render.plots.page import (
     plain,
     with_error,
 )
-from service.render.plots.statespace import model_title
-from service.render.steps import Json
-from smc_engine import Array
+from smc_engine.render.plain import Json
+from smc_engine.render.statespace_plots import model_title
+from smc_engine.results import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_PANELS = 12
 _TAIL = 0.005  # left out at each end, so that a heavy tail does not squash the rest
@@ -71,3 +79,17 @@ def plot_fit(request: Json, result: Json) -> Figure:
             draw_interval(axes, value, sd and 2 * sd, f"{_short(value)}, sd {_short(sd)}")
             axes.set_xlabel("± 2 sd" if sd else "")
     return figure
+
+
+def fit_table(request: Json, result: Json) -> Iterable[Column]:
+    if request.get("draws") and result.get("draws"):
+        return variable_columns(result["draws"])
+    total = "log_evidence" if "log_evidence" in result else "log_likelihood"
+    return from_rows(
+        [
+            {"parameter": name, **flat(result["parameters"].get(name, {}))}
+            | {"theta": result["theta"].get(name), "prior": result["priors"].get(name)}
+            | {total: result[total]["value"], f"{total}.se": result[total]["se"]}
+            for name in result["parameters"] | result["theta"]
+        ]
+    )

@@ -1,12 +1,13 @@
 """Pictures of filtered, smoothed, forecast and simulated series."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from service.render.plots.page import (
+from smc_engine.render.page import (
     BLUE,
     ORANGE,
     add_legend,
@@ -15,9 +16,15 @@ from service.render.plots.page import (
     plain,
     with_error,
 )
-from service.render.plots.timeline import Timeline
-from service.render.steps import Json, read_steps, row_columns
-from smc_engine import DEFAULT_MODEL, Array
+from smc_engine.render.plain import Json
+from smc_engine.render.steps import read_steps, row_columns
+from smc_engine.render.timeline import Timeline
+from smc_engine.results import Array
+from smc_engine.statespace.inputs import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MOST_PANELS = 6
 _MOST_PATHS = 10

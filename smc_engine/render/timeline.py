@@ -1,17 +1,20 @@
 """Draws series over steps, dates or labels, in a time that does not grow with their length."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from matplotlib import dates, ticker
-from matplotlib.axes import Axes
 
-from service.render.plots.page import GREY, numbers, plain
-from service.render.steps import Json
-from smc_engine import Array
+from smc_engine.render.page import GREY, numbers, plain
+from smc_engine.render.plain import Json
+from smc_engine.results import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_POINTS = 1200  # about one for each pixel; longer series are drawn by their extremes
 _ISO_DATE = re.compile(r"[1-8]\d{3}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
@@ -24,7 +27,9 @@ class Timeline:
     labels: Sequence[object] = ()
 
     @classmethod
-    def of(cls, steps: range, index: Sequence[Any] | None = None) -> "Timeline":
+    def of(cls, steps: range, index: Sequence[Any] | None = None) -> Timeline:
+        from matplotlib import dates
+
         if not index:
             return cls(np.arange(steps.start, steps.stop, dtype=float))
         try:
@@ -49,6 +54,8 @@ class Timeline:
 
     def mark(self, axes: Axes) -> None:
         """Sets the horizontal axis."""
+        from matplotlib import dates, ticker
+
         if len(self.places) > 1:
             margin = 0.008 * np.ptp(self.places)
             axes.set_xlim(self.places[0] - margin, self.places[-1] + margin)

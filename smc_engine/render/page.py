@@ -1,18 +1,21 @@
 """What all pictures share: the style, the heading and the verdict."""
 
+from __future__ import annotations
+
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.gridspec import GridSpec
-from matplotlib.patches import Rectangle
 
-from service.render.steps import Json
-from smc_engine import Array
+from smc_engine.render.plain import Json
+from smc_engine.results import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.gridspec import GridSpec
 
 INK, GREY, BLUE, ORANGE, RED = "#1c2430", "#5b6675", "#1f62b5", "#cf5c0a", "#b3261e"
 STYLE: Any = {
@@ -90,6 +93,10 @@ def new_page(
     footer: float = 0,
 ) -> tuple[Figure, GridSpec]:
     """A figure with its heading, and a grid for the panels. `gaps` part the rows and the columns."""
+    from matplotlib.patches import Rectangle
+
+    from smc_engine.render.figure import Page
+
     caption = textwrap.wrap(
         plain("  ·  ".join([*facts, f"seed {result['seed']}"]), 1000), 130, max_lines=3
     )
@@ -98,7 +105,7 @@ def new_page(
     warning_height = (_LINE * len(warning) + 0.14) * bool(warning)
     top = caption_end + warning_height + 0.45
     height = top + rows * row_height + (rows - 1) * gaps[0] + _BOTTOM + footer
-    figure = Figure((_WIDTH, height))
+    figure = Page((_WIDTH, height))
 
     def write(depth: float, lines: Sequence[str], **style: Any) -> None:
         for number, line in enumerate(lines):

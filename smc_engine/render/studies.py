@@ -1,15 +1,20 @@
-"""Box plots of a study's estimates, and their convergence."""
+"""A study's tables, and box plots of its estimates with their convergence."""
+
+from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from service.render.plots.page import BLUE, GREY, INK, ORANGE, new_page, numbers, plain
-from service.render.steps import Json
+from smc_engine.render.columns import Column, flat, from_rows
+from smc_engine.render.page import BLUE, GREY, INK, ORANGE, new_page, numbers, plain
+from smc_engine.render.plain import Json
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _COLORS = (BLUE, ORANGE, "#1d8a5b", "#8a4fb8", "#b8900a", "#1796b0", "#c2427e", GREY)
 _LEVELS = ("0.025", "0.25", "0.5", "0.75", "0.975")
@@ -75,6 +80,8 @@ def _draw_boxes(axes: Axes, groups: Groups, name: str, across: str | None) -> No
 
 
 def _draw_convergence(axes: Axes, groups: Groups, name: str, slope: float | None) -> None:
+    from matplotlib import ticker
+
     axes.set_title("Convergence" + ("" if slope is None else f": slope {slope:.2f}"))
     lines = []
     for cells, color in zip(groups.values(), _COLORS, strict=False):
@@ -137,3 +144,32 @@ def plot_study(request: Json, result: Json) -> Figure:
     if handles:
         figure.legend(handles, labels, loc="lower center", ncols=columns)
     return figure
+
+
+def _runs(cells: Sequence[Json]) -> Iterator[Column]:
+    count = len(next(iter(cells[0]["estimates"].values()))["values"])
+    for name in cells[0]["settings"]:
+        yield name, [cell["settings"][name] for cell in cells for _ in range(count)]
+    yield "run", list(range(1, count + 1)) * len(cells)
+    absent = {"values": [None] * count}
+    for name in dict.fromkeys(name for cell in cells for name in cell["estimates"]):
+        yield name, [run for cell in cells for run in cell["estimates"].get(name, absent)["values"]]
+
+
+def study_table(request: Json, result: Json) -> Iterable[Column]:
+    if request.get("values"):
+        return _runs(result["cells"])
+    slopes = result.get("convergence")
+    return from_rows(
+        [
+            {
+                **cell["settings"],
+                "estimate": name,
+                "empty_runs": cell["empty_runs"],
+                **{k: v for k, v in flat(spread).items() if k != "largest_share"},
+            }
+            | ({"convergence": slopes.get(name)} if slopes else {})
+            for cell in result["cells"]
+            for name, spread in cell["estimates"].items()
+        ]
+    )

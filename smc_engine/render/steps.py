@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from smc_engine import checkpoint_steps, load_dataset
-
-Json = Mapping[str, Any]
+from smc_engine.models.catalog import load_dataset
+from smc_engine.render.plain import Json
+from smc_engine.statespace.checkpoint import checkpoint_steps
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,17 @@ def row_columns(given: Json, roles: Json, rows: int) -> dict[str, Sequence[float
     return columns
 
 
-def read_steps(request: Json, result: Json) -> Steps:
-    series, index = request["series"], request.get("index")
+def read_series(request: Json, roles: Json, rows: int = 0) -> dict[str, Sequence[float | None]]:
+    """The request's series as `row_columns`. Its shortest column has `rows` values by default."""
+    series = request.get("series", {})
     if isinstance(series, str):
-        dataset = load_dataset(series)
-        series, index = dataset.series.tolist(), index or dataset.index
+        series = load_dataset(series).series.tolist()
     if not isinstance(series, Mapping):
-        series = {result["roles"]["observed"][0].partition("[")[0]: series}
+        series = {roles["observed"][0].partition("[")[0]: series}
+    return row_columns(series, roles, rows or min(map(len, series.values()), default=0))
+
+
+def read_steps(request: Json, result: Json) -> Steps:
     first = 1 + (checkpoint_steps(request["resume"]) if request.get("resume") else 0)
-    count = result["T"]
-    return Steps(range(first, first + count), index, row_columns(series, result["roles"], count))
+    numbers = range(first, first + result["T"])
+    return Steps(numbers, result.get("index"), read_series(request, result["roles"], result["T"]))

@@ -1,14 +1,19 @@
-"""Pictures of importance sampling and of normalizing constants."""
+"""Tables and pictures of importance sampling and of normalizing constants."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import pairwise, product
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-import smc_engine
-from service.render.plots.page import (
+from smc_engine.errors import SmcError
+from smc_engine.integration.importance import ImportanceResult, importance_sampling
+from smc_engine.render.columns import Column, from_rows
+from smc_engine.render.page import (
     BLUE,
     ORANGE,
     add_legend,
@@ -18,15 +23,19 @@ from service.render.plots.page import (
     plain,
     with_error,
 )
-from service.render.plots.timeline import Timeline
-from service.render.steps import Json
-from smc_engine import ImportanceResult
+from smc_engine.render.plain import Json
+from smc_engine.render.timeline import Timeline
+from smc_engine.runtime.control import Plan
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _REDRAW_SECONDS = 0.3
 
 
 def _facts(result: Json) -> list[str]:
-    name = "Z" if result["Z"] else "log_Z"
+    name = "Z" if result.get("Z") else "log_Z"
     facts = [f"{name.replace('_', ' ')} = {with_error(**result[name])}"]
     if "mean" in result and result["D"] == 1:
         facts.append(f"mean {with_error(result['mean']['value'][0], result['mean']['se'][0])}")
@@ -40,8 +49,8 @@ def _facts(result: Json) -> list[str]:
 def _redrawn_histogram(request: Json, result: Json) -> tuple[Json | None, int]:
     """A result without a histogram still gets one: from its seed, and as many draws as are quick."""
 
-    def plan(count: int) -> smc_engine.Plan[ImportanceResult]:
-        return smc_engine.importance_sampling.plan(
+    def plan(count: int) -> Plan[ImportanceResult]:
+        return importance_sampling.plan(
             request["target"],
             request["proposal"],
             N=count,
@@ -51,7 +60,7 @@ def _redrawn_histogram(request: Json, result: Json) -> tuple[Json | None, int]:
             seed=result["seed"],
         )
 
-    with suppress(smc_engine.SmcError):  # such as no hit among fewer draws
+    with suppress(SmcError):  # such as no hit among fewer draws
         count = int(result["N"] * min(1, _REDRAW_SECONDS / plan(result["N"]).cost.seconds))
         if histogram := plan(count).run().histogram:
             return asdict(histogram), count
@@ -116,7 +125,7 @@ def plot_importance(request: Json, result: Json) -> Figure:
 def plot_constant(request: Json, result: Json) -> Figure:
     title = f"Normalizing constant: {result.get('method', 'importance')}"
     figure, grid = new_page(result, title, _facts(result), 1, (1, 1), row_height=1.5, gaps=(0, 1.2))
-    name = "Z" if result["Z"] else "log_Z"
+    name = "Z" if result.get("Z") else "log_Z"
     value, se = result[name]["value"], result[name]["se"]
     axes = figure.add_subplot(
         grid[0, 0], title=name.replace("_", " "), xlabel="± 2 standard errors"
@@ -130,3 +139,38 @@ def plot_constant(request: Json, result: Json) -> Figure:
     axes.bar_label(bars, fmt="{:.3g}%", padding=3)
     axes.grid(False, axis="y")
     return figure
+
+
+def constant_table(request: Json, result: Json) -> Iterable[Column]:
+    estimates = {name: result.get(name) or {"value": None, "se": None} for name in ("Z", "log_Z")}
+    if "mean" in result:
+        for k, (value, se) in enumerate(
+            zip(*map(result["mean"].get, ("value", "se")), strict=True)
+        ):
+            estimates[f"mean[{k}]"] = {"value": value, "se": se}
+        estimates |= {f"sd[{k}]": {"value": sd} for k, sd in enumerate(result["sd"])}
+    estimates |= {name: {"value": result[name]} for name in ("ess", "nonzero_fraction", "pareto_k")}
+    named = [*estimates.items(), *(result.get("expectations") or {}).items()]
+    return from_rows([{"quantity": name, **estimate} for name, estimate in named])
+
+
+def _bins(histogram: Json) -> Iterator[Column]:
+    coordinates, edges, density = map(histogram.__getitem__, ("coordinates", "edges", "density"))
+    if len(coordinates) == 1:
+        edges, density = [edges], [density]
+    cells = list(product(*map(pairwise, edges)))
+    for axis, coordinate in enumerate(coordinates):
+        yield f"x[{coordinate}].low", [cell[axis][0] for cell in cells]
+        yield f"x[{coordinate}].high", [cell[axis][1] for cell in cells]
+    yield "density", [value for row in density for value in row]
+    if "target_density" in histogram:
+        yield "target_density", histogram["target_density"]
+
+
+def importance_table(request: Json, result: Json) -> Iterable[Column]:
+    """The most detailed part that was asked for."""
+    if "samples" in result:
+        coordinates = enumerate(zip(*result["samples"], strict=True))
+        weights = [("log_weight", result["log_weights"]), ("weight", result["weights"])]
+        return [(f"x[{k}]", values) for k, values in coordinates] + weights
+    return _bins(result["histogram"]) if "histogram" in result else constant_table(request, result)

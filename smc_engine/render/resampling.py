@@ -1,11 +1,18 @@
-"""The picture of a resampling."""
+"""The table and the picture of a resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from service.render.plots.page import BLUE, ORANGE, add_legend, new_page, numbers
-from service.render.steps import Json
+from smc_engine.render.columns import Column
+from smc_engine.render.page import BLUE, ORANGE, add_legend, new_page, numbers
+from smc_engine.render.plain import Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_BARS = 200
 
@@ -25,7 +32,11 @@ def plot_resample(request: Json, result: Json) -> Figure:
     axes.plot(
         places, np.add.reduceat(expected, starts), "o", ms=size, color=ORANGE, label="N × weight"
     )
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.locator_params(nbins=10, integer=True, min_n_ticks=1)
     add_legend(axes)
     return figure
+
+
+def resample_table(request: Json, result: Json) -> Iterator[Column]:
+    yield "index", result["indices"]
+    yield "weight", [result["weights"][index] for index in result["indices"]]
