@@ -223,3 +223,95 @@ def test_a_fit_takes_the_exact_likelihood():
     assert answer.likelihood == "exact"
     assert_within(answer.log_evidence, np.log(weights.sum()))
     assert_within(answer.parameters["p"], weights @ grid / weights.sum())
+
+
+def exact_value(model, theta=None, series=SERIES):
+    return particle_filter(model, theta, series, method="exact").log_likelihood.value
+
+
+@pytest.mark.parametrize(
+    ("lines", "plain"),
+    [
+        (["e[t] ~ normal(0, 1 + s[t])", "y[t] = mu[s[t]] + e[t]"], "mu[s[t]], 1 + s[t]"),
+        (
+            ["e[t] ~ normal(mu[s[t]], 2)", "f[t] ~ normal(e[t], 1)", "y[t] ~ normal(2 * f[t], 4)"],
+            "2 * mu[s[t]], 6",
+        ),
+        (
+            ["e[t] ~ normal(0, 2)", "y[t] = mu[s[t]] + 0.3 * y[t-1] - e[t]"],
+            "mu[s[t]] + 0.3 * y[t-1], 2",
+        ),
+        (
+            ["z[0] = 0", "z[t] ~ normal(0.3 * z[t-1], 2)", "y[t] = mu[s[t]] + z[t]"],
+            "mu[s[t]] + 0.3 * (t > 1) * (y[t-1] - mu[s[t-1]]), 2)\ny[0] = (0",
+        ),
+    ],
+)
+def test_normal_terms_between_regimes_and_observations_are_exact(lines, plain):
+    expected = exact_value([*REGIMES, f"y[t] ~ normal({plain})"])
+    assert exact_value([*REGIMES, *lines]) == pytest.approx(expected, abs=1e-10)
+
+
+def test_a_folded_term_keeps_its_law_and_its_checks():
+    model = [*REGIMES, "e[t] ~ normal(mu[s[t]], sd)", "y[t] ~ normal(e[t], 1)"]
+    found = smooth(model, {"sd": 2}, SERIES, seed=1).smoothed
+    assert_within(found["e"], 0.8 * SERIES + 0.2 * (-0.5 + 1.7 * found["s"].mean))
+    with pytest.raises(SmcError, match=r"Line 5.*sd is -2"):
+        exact_value(model, {"sd": -2})
+
+
+@pytest.mark.parametrize(
+    ("chance", "theta"), [("p * (s[t-1] < 2)", {"p": 0.1}), ("q[s[t-1]]", {"q": [0.1, 0.1, 0]})]
+)
+def test_change_points_end_where_their_chance_does(chance, theta):
+    lines = ["s[0] = 0", "y[t] ~ normal(s[t], 1)"]
+    expected = exact_value([*lines, "b[t] ~ bernoulli(0.1)", "s[t] = min(s[t-1] + b[t], 2)"])
+    lines += [f"b[t] ~ bernoulli({chance})", "s[t] = s[t-1] + b[t]", *["q[0..2]"] * ("q" in theta)]
+    assert exact_value(lines, theta) == pytest.approx(expected, abs=1e-12)
+    if "q" in theta:
+        with pytest.raises(SmcError, match="Line 3"):
+            exact_value(lines, {"q": [0.1, 0.1, 0.1]})
+
+
+def test_an_invalid_argument_counts_only_in_a_state_that_can_be_reached():
+    model = ["s[0] = 0", "s[t] ~ bernoulli(p)", "y[t] ~ normal(0, 1 - 2 * s[t])"]
+    assert exact_value(model, {"p": 0}) == pytest.approx(stats.norm.logpdf(SERIES).sum())
+    with pytest.raises(SmcError, match="sd is -1"):
+        exact_value(model, {"p": 1e-6})
+
+
+@pytest.mark.parametrize("method", ["exact", None])
+def test_an_observed_chain_stays_exact_through_a_gap_after_a_checkpoint(method):
+    model = ["y[t] ~ bernoulli(where(y[t-1], 0.9, 0.2))"]
+    first = particle_filter(model, None, [1, 0], checkpoint=True)
+    rest = particle_filter(series=[np.nan, 1], resume=first.checkpoint, method=method)
+    assert rest.log_likelihood.value == pytest.approx(np.log(0.1 * (0.2 * 0.9 + 0.8 * 0.2)))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["k in 1..600", "b[t, k] ~ bernoulli(0.1)", "x[t] = sum(k, b[t, k])"],
+        [
+            "x[0] ~ bernoulli(0.5)",
+            "v[0] = x[0]",
+            "x[t] = sin(x[t-1] + v[t-1])",
+            "v[t] = x[t-1] - v[t-1]",
+        ],
+    ],
+)
+def test_a_chain_too_large_to_list_is_drawn(lines):
+    assert particle_filter([*lines, "y[t] ~ normal(x[t], 9)"], None, [1], N=10).integrated == ()
+
+
+def test_a_gap_in_a_row_that_is_conditioned_on_keeps_its_law():
+    model = ["y[t] ~ normal(y[t-1], 1)", "b[0] = 0", "b[t] ~ bernoulli(0.2 + 0.5 * b[t-1])"]
+    found = exact_value(model, series={"y": [0, 0], "b": [np.nan, 1]})
+    assert found == pytest.approx(stats.norm.logpdf(0) + np.log(0.8 * 0.2 + 0.2 * 0.7))
+
+
+def test_a_gap_is_summed_once_where_the_first_step_has_another_law():
+    model = ["b[1] ~ binomial(1, 0.4)", "b[t] ~ bernoulli(0.2 + 0.5 * b[t-1] + (t == 1))"]
+    series = {"b": [np.nan, np.nan, 1], "y": [1, 1, 1]}
+    found = exact_value([*model, "y[t] ~ bernoulli(0.5)"], series=series)
+    assert found == pytest.approx(np.log(0.5**3 * (0.2 + 0.5 * (0.2 + 0.5 * 0.4))))

@@ -456,3 +456,37 @@ def test_a_posterior_keeps_its_mass_where_the_noise_is_small():
     assert answer.likelihood == "exact"
     assert_within(answer.log_evidence, np.log(weights.sum()))
     assert_within(answer.parameters["noise_sd"], weights @ sds / weights.sum())
+
+
+def test_a_start_too_wide_for_floats_is_refused():
+    model = ["x[0] ~ normal(0, wide)", "x[t] ~ normal(0.9 * x[t-1], 0.3)", "y[t] ~ normal(x[t], 1)"]
+
+    def flat_value(wide):
+        return particle_filter(model, {"wide": wide}, [1, 2, 0]).log_likelihood.value + np.log(wide)
+
+    assert flat_value(1e12) == pytest.approx(flat_value(1e6), abs=1e-6)
+    with pytest.raises(SmcError, match="make the start narrower"):
+        flat_value(1e20)
+
+
+@pytest.mark.parametrize(
+    ("sensor", "cause"), [("x[t] / u, 1", "other units"), ("x[t], u", "1e-142")]
+)
+def test_units_whose_squares_underflow_are_refused(sensor, cause):
+    model = ["x[0] = 0", "x[t] ~ normal(x[t-1], u)", f"y[t] ~ normal({sensor})"]
+    with pytest.raises(SmcError, match=cause):
+        particle_filter(model, {"u": 1e-150}, [0])
+
+
+def test_an_exponential_may_be_observed_without_noise():
+    model = ["X[0] = 1", "e[t] ~ normal(0, 0.5)", "X[t] = X[t-1] * exp(e[t])", "y[t] = 2 * X[t]"]
+    series = np.array([2.5, 3.1, 1.9])
+    exact = stats.lognorm.logpdf(series, 0.5, scale=[2, *series[:-1]]).sum()
+    assert particle_filter(model, None, series).log_likelihood.value == pytest.approx(exact)
+
+
+def test_a_gap_in_a_row_that_is_conditioned_on_keeps_its_law():
+    model = ["y[t] ~ normal(y[t-1], 1)", "z[0] = 2", "z[t] ~ normal(0.5 * z[t-1], 1)"]
+    answer = particle_filter(model, None, {"y": [0, 0], "z": [np.nan, 1]}, method="exact")
+    exact = stats.norm.logpdf([0, 1], [0, 0.5], [1, np.sqrt(1.25)])
+    assert answer.log_likelihood_steps.tolist() == [0, pytest.approx(exact.sum())]

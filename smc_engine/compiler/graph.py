@@ -52,6 +52,9 @@ class Node:
         return [node.name for node in ancestors([self]) if node.name]
 
 
+Bounds = tuple[Node, float, float, Check, Node | None]  # the arguments of `Graph.require`
+
+
 def ancestors(nodes: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """`nodes` and all that they are computed from, arguments first, stopping short of `known`."""
     seen = {node for node in nodes if node not in known}
@@ -84,6 +87,7 @@ class Graph:
         self._unknowns = 0
         self.nodes: list[Node] = []  # each after its arguments
         self.effects: list[Node] = []
+        self.deferred: list[Bounds] | None = None  # while it is a list, `require` only adds to it
         self._known: dict[tuple[Any, ...], Node] = {}
 
     def _new(self, operation: str, arguments: tuple[Node, ...], level: Level, **rest: Any) -> Node:
@@ -169,7 +173,9 @@ class Graph:
         key = ("require", node, low, high, guard)
         outcomes = node.arguments[1:] if node.operation == "where" else (node,)
         settled = all(part.is_literal() and low <= part.value <= high for part in outcomes)
-        if key not in self._known and not settled:
+        if self.deferred is not None and not settled:
+            self.deferred.append((node, low, high, check, guard))
+        elif key not in self._known and not settled:
             arguments = (node, self.literal(low), self.literal(high))
             self._known[key] = self._effect("require", arguments, guard, check)
 

@@ -91,7 +91,7 @@ def _log(graph: "Graph", a: "Node") -> "Node | None":
 
 
 def _log_add(graph: "Graph", a: "Node", b: "Node") -> "Node | None":
-    return b if a.is_literal(-math.inf) else None
+    return b if a.is_literal(-math.inf) else a if b.is_literal(-math.inf) else None
 
 
 def _power(graph: "Graph", base: "Node", power: "Node") -> "Node | None":

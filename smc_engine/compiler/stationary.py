@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.integrating.affinity import AffineRows, Affinity
+from smc_engine.compiler.integrating.branches import State, TooManyError
 from smc_engine.compiler.integrating.chains import (
     FINITE_LAWS,
     MAX_STATES,
     Chain,
-    State,
-    TooManyError,
     explore,
     trial_walk,
 )

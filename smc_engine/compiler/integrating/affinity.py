@@ -53,7 +53,7 @@ def union(sets: Iterable[int]) -> int:
     return functools.reduce(operator.or_, sets, 0)
 
 
-class _AtZero(Variation):
+class DroppingZeros(Variation):
     """Drops the terms that zeros leave, which a graph must otherwise keep for the sake of NaN."""
 
     def copy(self, node: Node, arguments: list[Node]) -> Node:
@@ -73,7 +73,7 @@ class AffineRows:
         image.images |= self._stand_ins
         self._derivatives = Derivatives(graph, self._stand_ins.values())
         zeros = dict.fromkeys(self._stand_ins, graph.literal(0))
-        self._at_zero = _AtZero(image, source, source.leaves_of(zeros), zeros)
+        self._at_zero = DroppingZeros(image, source, source.leaves_of(zeros), zeros)
         self._rows: dict[Node, int] = {}  # by the node's image
 
     def bind(self, leaf: Node, row: int) -> None:

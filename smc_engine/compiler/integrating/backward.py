@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.integrating.forward import Forward, fold, mixing_row
+from smc_engine.compiler.integrating.mixtures import mixing_law
 from smc_engine.compiler.integrating.reports import JointDraw, affine_part, chooser, closed_rows
 from smc_engine.compiler.integrating.structure import Structure
 from smc_engine.compiler.laws import Law, draw_level
@@ -81,7 +82,9 @@ class Backward(Forward):
             super().plain(site)
 
     def mixing(self, site: Site, law: Law, location: int) -> Node:
-        return self._kept[mixing_row(site.name)]
+        w = self._kept[mixing_row(site.name)]
+        self._scores.append(mixing_law(law).log_density(w))  # its df may depend on the ancestor
+        return w
 
     def _state_weights(self) -> list[Node]:
         """The smoothed probability of each finite state after the step."""

@@ -2,17 +2,23 @@
 
 import functools
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from smc_engine.compiler.graph import Check, Graph, Node
-from smc_engine.compiler.integrating import mixtures
+from smc_engine.compiler.graph import Bounds, Graph, Node
+from smc_engine.compiler.integrating import mixtures, precision
 from smc_engine.compiler.integrating.affinity import AffineRows
-from smc_engine.compiler.integrating.chains import Branch, State, branch_out
+from smc_engine.compiler.integrating.branches import (
+    Branch,
+    BranchChecks,
+    Branching,
+    Given,
+    State,
+    or_impossible,
+)
 from smc_engine.compiler.integrating.split import Kind, Split, split_arguments
-from smc_engine.compiler.integrating.structure import Structure
+from smc_engine.compiler.integrating.structure import Structure, widest_row
 from smc_engine.compiler.laws import Law
 from smc_engine.compiler.linear import Normals, Solution
 from smc_engine.compiler.step import Site
@@ -22,6 +28,7 @@ from smc_engine.kernels.row_algebra import ROUNDING
 from smc_engine.language.distributions import DISTRIBUTIONS
 
 Moments = dict[Node, tuple[Node, Node]]  # the mean and variance of a step's affine nodes
+_Held = tuple[tuple[Node, tuple[Bounds, ...]], ...]
 
 
 def mixing_row(name: str) -> str:
@@ -62,6 +69,8 @@ class Forward(Walk):
             self.affine.bind(step.before[name], row)
         self.draws: dict[str, Node] = {}  # what a smoother must keep, by row
         self.branches: list[Branch] = []
+        self.targets: list[State] = []  # of the branches
+        self.log_masses: dict[State, Node] = {}  # of the targets, jointly with the observations
         self._observed: dict[int, tuple[Node, Node]] = {}  # by row: whether it is seen, and as what
         self._observed_sites: list[tuple[Site, Node]] = []  # each with its own sd
 
@@ -84,7 +93,7 @@ class Forward(Walk):
 
     def mixing(self, site: Site, law: Law, location: int) -> Node:
         if not (column := self.column(site)):
-            return mixtures.draw_mixing(law)
+            return mixtures.mixing_law(law).draw()
         prior = self.normals.condition({}, others=[location])
         surprise = self.graph.apply("subtract", column, prior.mean(0))
         w, log_weight = mixtures.propose_mixing(law, surprise, prior.variance(0))
@@ -97,18 +106,28 @@ class Forward(Walk):
         offset, terms = self.affine.form(split_arguments(site)[0][0])
         law, when = self.law(site), self.guard(site)
         # Any part of the mean that is not finite makes this sum so.
-        parts = dict.fromkeys(part for part in (offset, *terms.values()) if not part.is_literal())
-        law = replace(law, arguments=law.arguments | {form.location: fold(graph, "add", parts)})
+        slopes = fold(graph, "add", dict.fromkeys(c for c in terms.values() if not c.is_literal()))
+        whole = slopes if offset.is_literal(0) else graph.apply("add", offset, slopes)
+        law = replace(law, arguments=law.arguments | {form.location: whole})
         self.require(site)
         law.check(scored=bool(column), guard=when, blurred=True)
+        precision.require_moderate(
+            graph, site.line, [slopes, *filter(Node.is_literal, terms.values())], when
+        )
         names = dict(law.arguments)
         if form.mixing:
             w = self.mixing(site, law, self.normals.add(offset, terms))
             names["w"] = self.draws[mixing_row(site.name)] = w
         sd = formula(graph, form.sd, names)
         if when:
+            idle = column or graph.literal(0)
+            if column and not self.split.known(site):
+                # Where it is off and missing too, it keeps its law if that is valid.
+                names = {"on": when, "y": column, "whole": whole, "sd": sd}
+                when = formula(graph, "on or (y != y and abs(whole) + abs(sd) < inf)", names)
+                idle = formula(graph, "where(y == y, y, 0)", names)
             offset, sd = (
-                graph.apply("where", when, offset, column or 0.0),
+                graph.apply("where", when, offset, idle),
                 graph.apply("where", when, sd, 0.0),
             )
             terms = {row: graph.apply("where", when, term, 0.0) for row, term in terms.items()}
@@ -128,15 +147,20 @@ class Forward(Walk):
             value = self.graph.apply("where", self.present(column), column, self.image(site.value))
             self.image.images[site.value] = value
 
-    def _score_branch(self, branch: Branch, sites: Iterable[Site]) -> Node:
-        graph, log_weight = self.graph, branch.log_weight
+    def _score_branch(
+        self, branch: Branch, sites: Iterable[Site], checks: BranchChecks
+    ) -> tuple[Node, _Held]:
+        """The observations' log-density, and each site's checks with that of those before it."""
+        graph, total, held = self.graph, self.graph.literal(0), []
         for site in sites:
-            self.require(site, branch.image)
-            if site.law and (column := self.column(site)):
-                score = self.law(site, branch.image).score(column, self._seen(site))
-                score = graph.apply("where", self._seen(site), score, 0.0)
-                log_weight = graph.apply("add", log_weight, score)
-        return log_weight
+            with checks.held() as own:
+                held.append((total, own))
+                self.require(site, branch.image)
+                if site.law and (column := self.column(site)):
+                    score = self.law(site, branch.image).score(column, self._seen(site))
+                    score = graph.apply("where", self._seen(site), or_impossible(graph, score), 0.0)
+                    total = graph.apply("add", total, score)
+        return total, tuple((earlier, tuple(own)) for earlier, own in held)
 
     def _enumerate(self) -> None:
         split, chain, zero = self.split, self.structure.chain, self.graph.literal(0)
@@ -151,13 +175,33 @@ class Forward(Walk):
                 else split.reads(*site.requirements) & split.finite
             )
         ]
+        graph, branch_out = self.graph, Branching(self, summed)
+        reads = split.reads(*(node for site in scored for node in site.inputs))
+        scores: dict[Given, tuple[Node, _Held]] = {}
+        pending: dict[tuple[State, Node, _Held], list[Node]] = {}
         for state in chain.states if self.step.before else [()]:
-            # It is added last, since the rest may not depend on any row.
-            before = self.rows[chain.probability_row(state)] if state else zero
-            for branch in branch_out(self, summed, chain.trunk(self, state, zero)):
-                log_weight = self._score_branch(branch, scored)
-                log_weight = self.graph.apply("add", before, log_weight)
-                self.branches.append(replace(branch, log_weight=log_weight))
+            log_weight = self.rows[chain.probability_row(state)] if state else zero
+            for branch in branch_out(chain.trunk(branch_out, state, log_weight)):
+                if (case := branch.image.given(reads)) not in scores:
+                    scores[case] = self._score_branch(branch, scored, branch_out.checks)
+                score, held = scores[case]
+                # A prediction carries nothing on, and its states may depend on what it cannot know.
+                self.targets.append(chain.target(self.step, branch) if self.scored else ())
+                group = self.targets[-1], score, held
+                pending.setdefault(group, []).append(branch.log_weight)
+                joint = graph.apply("add", branch.log_weight, score)
+                self.branches.append(replace(branch, log_weight=joint))
+        nothing = graph.literal(-math.inf)
+        for (target, score, held), log_weights in pending.items():
+            prior = fold(graph, "log_add", log_weights, -math.inf)
+            for earlier, checks in held:
+                possible = graph.apply("less", nothing, earlier)
+                branch_out.checks.add(checks, graph.apply("where", possible, prior, nothing))
+            mass = graph.apply("add", prior, score)
+            self.log_masses[target] = graph.apply(
+                "log_add", self.log_masses.get(target, nothing), mass
+            )
+        branch_out.checks.make()
 
     def take_step(self) -> None:
         self.derive_parameters()
@@ -176,20 +220,6 @@ class Forward(Walk):
         self._enumerate()
         if not self.log_evidence.is_literal(0):
             self.weigh(self.log_evidence, None)
-
-    @functools.cached_property
-    def targets(self) -> list[State]:
-        """Of the branches. A prediction has none: its states may depend on what it cannot know."""
-        chain = self.structure.chain
-        return [chain.target(self.step, branch) if self.scored else () for branch in self.branches]
-
-    @functools.cached_property
-    def log_masses(self) -> dict[State, Node]:
-        """Of each state that the step reaches, jointly with the observations."""
-        groups = defaultdict(list)
-        for target, branch in zip(self.targets, self.branches, strict=True):
-            groups[target].append(branch.log_weight)
-        return {target: fold(self.graph, "log_add", group) for target, group in groups.items()}
 
     @functools.cached_property
     def log_evidence(self) -> Node:
@@ -234,19 +264,18 @@ class Forward(Walk):
             for name in self.structure.normal_states
         ]
 
-    def _score_observations(self, solution: Solution) -> None:
-        graph = self.graph
-        for position, (site, _) in enumerate(self._observed_sites):
-            line, seen, sd = (
-                site.line,
-                self._seen(site),
-                graph.apply("sqrt", solution.variance(position)),
-            )
-            subject = "the sd of this observation, given the earlier ones,"
-            check = Check(subject, "positive and finite", line.place, line.number, scored=True)
-            graph.require(sd, math.ulp(0), sys.float_info.max, check, seen)
+    def _score_observations(self, solution: Solution) -> dict[str, Node]:
+        """Returns the new rows of their widest variances."""
+        graph, new = self.graph, {}
+        for position, (site, own_sd) in enumerate(self._observed_sites):
+            line, seen, variance = site.line, self._seen(site), solution.variance(position)
+            sd = graph.apply("sqrt", variance)
+            precision.require_in_range(graph, line, sd, seen)
+            if widest := self.rows.get(row := widest_row(site.name)):
+                new[row] = precision.require_digits(graph, line, variance, own_sd, widest, seen)
             law = Law.of(graph, line, DISTRIBUTIONS["normal"], (solution.mean(position), sd))
             self.weigh(law.score(self.image(site.column or site.value), seen), seen)
+        return new
 
     def condition(self, wanted: Iterable[Node], carry: bool) -> tuple[dict[str, Node], Moments]:
         """Score the observations. Returns the new rows, if they are carried, and the wanted moments."""
@@ -258,7 +287,7 @@ class Forward(Walk):
         solution = self.solve(
             states, others, recurrent=carry and bool(self.step.before) and not self.draws
         )
-        self._score_observations(solution)
+        widest = self._score_observations(solution)
         at = {
             row: position for position, row in enumerate([*states, *others], self.first_unobserved)
         }
@@ -273,7 +302,7 @@ class Forward(Walk):
         new = dict(
             zip([*structure.normal_states, *structure.factor_rows], [*means, *factor], strict=True)
         )
-        new |= self._chain_rows()
+        new |= self._chain_rows() | widest
         plain = (name for name in structure.rows if name not in new and name in sites)
         return new | {name: self.image(sites[name].value) for name in plain}, moments
 
@@ -290,7 +319,7 @@ class Forward(Walk):
         for row, (name, key) in chain.value_rows.items():
             place, node = chain.variables.index(name), self.step.sites[name].value
             pairs = zip(self.targets, self.branches, strict=True)
-            # An impossible state is still checked, so it gets a value that the variable can have.
+            # An impossible state is still stepped from, so it gets a value that the variable can have.
             branch = next((b for target, b in pairs if target[place] == key), self.branches[0])
             new[row] = branch.image(node)
         return new

@@ -72,7 +72,7 @@ class _Factoring(Substitution):
         return image
 
 
-def _copy_site(site: Site, image: _Factoring) -> Site:
+def copy_site(site: Site, image: Substitution) -> Site:
     if site.law:
         image.images[site.value] = image.graph.unknown()
     return replace(
@@ -116,11 +116,23 @@ def _restate(step: Step, carried: Collection[str], start: Step | None) -> Step:
             image.images[leaf] = image.exponential(sign, log)
         else:
             image.images[leaf] = before[name] = graph.unknown()
-    derived = tuple(_copy_site(site, image) for site in step.derived)
+    derived = tuple(copy_site(site, image) for site in step.derived)
     sites: dict[str, Site] = {}
     for name, original in step.sites.items():
-        site = _copy_site(original, image)
-        lognormal = site.law and site.law.name == "lognormal"
+        site = copy_site(original, image)
+        lognormal = bool(site.law and site.law.name == "lognormal")
+        if (
+            site.column
+            and site.law
+            and site.law.name == "normal"
+            and site.arguments[1].is_literal(0)
+        ):
+            # Without noise, an observed exponential is a lognormal with an sdlog of 0.
+            scale, exponent = image.split(site.arguments[0])
+            signs = graph.leaves_of(before[sign_of(own)] for own in carried)
+            if graph.leaves_of([exponent]) and not graph.leaves_of([scale]) & ~signs:
+                mean = formula(graph, "log(s) + e", {"s": scale, "e": exponent})
+                site, lognormal = replace(site, arguments=(mean, site.arguments[1])), True
         sites |= {s.name: s for s in (_as_normal(original, site, image) if lognormal else [site])}
         if name in carried:
             names = dict(zip("se", image.split(sites[name].value), strict=True))

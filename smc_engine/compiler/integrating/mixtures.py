@@ -52,10 +52,10 @@ def _gamma(law: Law, texts: tuple[str, str], **names: Node) -> Law:
     return Law(law.graph, DISTRIBUTIONS["gamma"], {"shape": shape, "rate": rate})
 
 
-def draw_mixing(law: Law) -> Node:
+def mixing_law(law: Law) -> Law:
     mixing = NORMAL_FORMS[law.distribution.name].mixing
     assert mixing
-    return _gamma(law, mixing).draw()
+    return _gamma(law, mixing)
 
 
 def propose_mixing(law: Law, surprise: Node, variance: Node) -> tuple[Node, Node]:

@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 
 from smc_engine.compiler.graph import Node, ancestors
 from smc_engine.compiler.integrating.affinity import Affinity, union
+from smc_engine.compiler.integrating.branches import TooManyError
 from smc_engine.compiler.integrating.chains import (
     FINITE_LAWS,
     MAX_BRANCHES,
     MAX_STATES,
     Chain,
-    TooManyError,
     find_chain,
 )
 from smc_engine.compiler.integrating.logarithms import in_logarithms, logarithm_of
 from smc_engine.compiler.integrating.mixtures import NORMAL_FORMS
-from smc_engine.compiler.integrating.split import Split, split_arguments
+from smc_engine.compiler.integrating.reversal import with_terms_folded
+from smc_engine.compiler.integrating.split import Kind, Split, split_arguments
 from smc_engine.compiler.step import Site, Step
 
 # An exact filter's work grows with the cube of its Gaussian variables, and its program with the square.
@@ -271,6 +272,11 @@ class _Search:
             self.find_finite()
 
 
+def widest_row(name: str) -> str:
+    """See `precision.require_digits`."""
+    return f"widest({name})"
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """A step, restated in logarithms where that helps, and what is integrated out of it."""
@@ -300,12 +306,12 @@ class Structure:
     def rows(self) -> list[str]:
         """What is carried. A normal state's own row holds its mean."""
         own = [name for name in self.step.before if name not in self.chain.variables]
-        return [*own, *self.factor_rows, *self.chain.rows]
+        sensors = self.step.observed if self.normal_states else ()
+        widest = (widest_row(s.name) for s in sensors if self.update.kinds[s.name] == Kind.GAUSSIAN)
+        return [*own, *self.factor_rows, *self.chain.rows, *widest]
 
 
-@functools.lru_cache(maxsize=32)
-def find_structure(step: Step, gaps: frozenset[str]) -> Structure:
-    """`gaps` are the observed variables that are missing somewhere."""
+def _search(step: Step, gaps: frozenset[str]) -> _Search:
     search = _Search(in_logarithms(step), gaps)
     search.find_gaussian()
     restated = [name for name in step.before if name not in search.step.before]
@@ -313,6 +319,17 @@ def find_structure(step: Step, gaps: frozenset[str]) -> Structure:
     if useful != restated:
         search = _Search(in_logarithms(step, useful), gaps)
     search.run()
+    return search
+
+
+@functools.lru_cache(maxsize=32)
+def find_structure(step: Step, gaps: frozenset[str]) -> Structure:
+    """`gaps` are the observed variables that are missing somewhere."""
+    search = _search(step, gaps)
+    if search.first_obstacle() and search.finite.struck:
+        folded = with_terms_folded(step)
+        if folded is not step and not (other := _search(folded, gaps)).first_obstacle():
+            search = other
 
     def split(one: Step, scored: bool) -> Split:
         gaussian, finite = search.gaussian.leaves[one], search.finite.leaves[one]

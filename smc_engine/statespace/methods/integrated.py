@@ -15,6 +15,7 @@ from smc_engine.compiler.integrating.reports import quantile_row, variance_row
 from smc_engine.compiler.integrating.split import Form, Kind
 from smc_engine.compiler.integrating.structure import Structure, find_structure
 from smc_engine.compiler.step import Site, Step
+from smc_engine.errors import SmcError
 from smc_engine.kernels.reports import Report
 from smc_engine.results import Array, Summary
 from smc_engine.runtime import clouds
@@ -43,8 +44,10 @@ class Integrated(Method):
         return (self.structure.integrates or not self.noisy) and super().suits()
 
     def blurs(self, site: Site) -> bool:
-        kinds = self.structure.update.kinds
-        return kinds.get(site.name, kinds.get(logarithm_of(site.name))) == Kind.GAUSSIAN
+        structure = self.structure
+        name = site.name if site.name in structure.update.kinds else logarithm_of(site.name)
+        folded = not structure.step.sites[name].arguments[1].is_literal(0)
+        return folded or structure.update.kinds[name] == Kind.GAUSSIAN
 
     @property
     def carried(self) -> list[str]:
@@ -71,19 +74,21 @@ class Integrated(Method):
     def follow(self, step: Step, gaps: frozenset[str]) -> Method:
         for kind in self.followers():
             method = kind(step, gaps)
-            if method.suits() and conversion.fits(self.structure, method.structure):
+            if method.suits() and conversion.fits(self.structure, method.structure, method.noisy):
                 return method
         return Bootstrap(step, gaps)
 
     def hand_over(
         self, state: FilterState, follower: Method, count: int, random: np.random.Generator
     ) -> FilterState:
-        if isinstance(follower, Integrated):
-            rows = conversion.with_logarithms(state.rows, follower.step.before)
-        else:
-            rows = conversion.draw_variables(
-                self.structure, state.rows, follower.carried, count, random
+        second = follower.structure if isinstance(follower, Integrated) else None
+        if second and not conversion.fits(self.structure, second, follower.noisy):
+            raise SmcError(
+                "method exact cannot go on from this checkpoint through a gap. Leave out method, or "
+                "filter the whole series again.",
+                code="exact_unsupported",
             )
+        rows = conversion.convert(self.structure, state.rows, second, count, random)
         return replace(
             state, rows=rows, window=state.window if count == len(state.log_weights) else None
         )
