@@ -7,6 +7,7 @@ import pytest
 from scipy import linalg, stats
 
 from smc_engine import SmcError, fit, particle_filter, simulate, smooth, study
+from tests.mixed_models import MixedModel
 from tests.oracles import LINEAR, VOLATILITY, Joint, assert_within, finite_chain
 
 SWITCHING = [
@@ -257,3 +258,19 @@ def test_report_picks_the_variables(post, refuse):
         "x[1]",
         "x[2]",
     ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_auto_agrees_with_the_bootstrap_filter_on_a_random_model(seed):
+    model, count = MixedModel(seed), 4000
+    (answer, _, found), (plain, _, expected) = (
+        model.answers(m, count) for m in ("auto", "bootstrap")
+    )
+    for own in answer.log_likelihood, model.in_parts(count).log_likelihood:
+        se = np.hypot(own.se, plain.log_likelihood.se)
+        assert abs(own.value - plain.log_likelihood.value) <= 5 * se + 1e-9
+    for key, own in found.items():
+        other = expected[key]
+        # Rare values may be missed by all particles, and a conditioned row has no prediction.
+        se, given = np.hypot(own.se, other.se) + 1 / count, ~np.isnan(other.mean)
+        assert np.all((np.abs(own.mean - other.mean) <= 5 * se)[given]), key
