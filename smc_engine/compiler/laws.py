@@ -86,6 +86,15 @@ class Law:
         levels = draw_level(self.graph, lattice, self.width)
         return self._formula(self.distribution.quantile, u=levels)
 
+    def at(self, noise: Node) -> Node:
+        """The draw that a standard normal `noise` makes or, if the law has no such form, its outline."""
+        if self.distribution.of_noise:
+            return self._formula(self.distribution.of_noise, z=noise)
+        centre, spread = self.distribution.outline
+        return self._formula(
+            centre if noise.is_literal(0) else f"{centre} + ({spread}) * z", z=noise
+        )
+
     def log_density(self, value: Node) -> Node:
         return self._formula(self.distribution.log_density, x=value)
 

@@ -8,6 +8,11 @@ from smc_engine.compiler.step import Site, Step
 from smc_engine.compiler.substitution import Substitution
 
 
+def noise_row(name: str) -> str:
+    """Where a walk's rows have this, the site is not drawn, but made from that standard normal."""
+    return f"noise({name})"
+
+
 class Walk:
     """Draws each random site from its law, and scores it instead where it is observed.
 
@@ -54,6 +59,10 @@ class Walk:
         values = map(image or self.image, site.requirements)
         require_all(self.graph, site.line, values, self.guard(site))
 
+    def make(self, site: Site, law: Law, lattice: int | None = None) -> Node:
+        noise = self.rows.get(noise_row(site.name))
+        return law.at(noise) if noise else law.draw(lattice=lattice)
+
     def realize(self, site: Site) -> None:
         self.require(site)
         if not site.law:
@@ -62,12 +71,12 @@ class Walk:
         law, column = self.law(site), self.column(site)
         if column is None:
             law.check(scored=False, guard=self.guard(site))
-            value = law.draw(lattice=0 if site.name == self.lattice else None)
+            value = self.make(site, law, 0 if site.name == self.lattice else None)
         else:
             present = self.present(column)
             law.weigh(column, self.guard(site, present))
             law.check(scored=False, guard=self.guard(site, self.graph.apply("equal", present, 0.0)))
-            value = self.graph.apply("where", present, column, law.draw())
+            value = self.graph.apply("where", present, column, self.make(site, law))
         self.image.images[site.value] = value
 
     def derive_parameters(self) -> None:

@@ -40,6 +40,11 @@ class Distribution:
     support: tuple[str, str] = ("-inf", "inf")
     sampler: str = ""  # by default, the quantile of a uniform
     quantile: str = ""  # of u
+    of_noise: str = (
+        ""  # a draw as a smooth function of a standard normal z, which a guide can steer
+    )
+    # Otherwise a typical value and a spread, both smooth in the parameters, for a guide to plan with.
+    outline: tuple[str, str] = ("0", "0")
     discrete: bool = False
     periodic: bool = False  # the density goes on past the support, so any turn can be observed
     # Constraints on several parameters: a formula, and what to call it in messages.
@@ -59,6 +64,7 @@ def categorical(size: int) -> Distribution:
         f"{sums} log(({chosen}) / c{last})",
         support=("0", str(last)),
         quantile=f"{sums} v = u * c{last}; {passed}",
+        outline=(f"{sums} v = 0.5; {passed}", "0"),
         discrete=True,
         relations={f"{sums} c{last}": ("the sum of the probabilities", near_one)},
     )
@@ -81,6 +87,7 @@ _TABLE = (
         "-0.5 * ((x - mean) / sd)^2 - log(sd) - 0.5 * log(2 * pi)",
         sampler="mean + sd * draw_normal()",
         quantile="mean + sd * normal_quantile(u)",
+        of_noise="mean + sd * z",
     ),
     Distribution(
         "truncated_normal",
@@ -99,6 +106,7 @@ _TABLE = (
                 Constraint("at most 1e150 sd", high=1e150),
             ),
         },
+        outline=("min(max(mean, low), high)", "min(sd, (high - low) / sqrt(12))"),
     ),
     Distribution(
         "uniform",
@@ -107,6 +115,7 @@ _TABLE = (
         support=("low", "high"),
         quantile="min(low + (high - low) * u, high)",
         relations={"high - low": ("high - low", POSITIVE)},
+        outline=("(low + high) / 2", "(high - low) / sqrt(12)"),
     ),
     Distribution(
         "student_t",
@@ -115,18 +124,21 @@ _TABLE = (
         " - (df + 1) / 2 * log1p_square((x - loc) / scale / sqrt(df))",
         sampler="loc + scale * sqrt(df / 2) * draw_normal()"
         " * exp(min(-0.5 * draw_log_gamma(df / 2), 340))",
+        outline=("loc", "scale * (1 + 2 / df)"),
     ),
     Distribution(
         "cauchy",
         {"loc": REAL, "scale": POSITIVE},
         "-log(pi) - log(scale) - log1p_square((x - loc) / scale)",
         quantile="loc + scale * tan(pi * (u - 0.5))",
+        outline=("loc", "3 * scale"),
     ),
     Distribution(
         "laplace",
         {"loc": REAL, "scale": POSITIVE},
         "-log(2) - log(scale) - abs(x - loc) / scale",
         quantile="loc + where(u < 0.5, scale, -scale) * log(2 * min(u, 1 - u))",
+        outline=("loc", "sqrt(2) * scale"),
     ),
     Distribution(
         "lognormal",
@@ -136,6 +148,7 @@ _TABLE = (
         support=_HALF_LINE,
         sampler="exp(meanlog + sdlog * draw_normal())",
         quantile="exp(meanlog + sdlog * normal_quantile(u))",
+        of_noise="exp(meanlog + sdlog * z)",
     ),
     Distribution(
         "half_normal",
@@ -144,6 +157,7 @@ _TABLE = (
         support=_HALF_LINE,
         sampler="scale * abs(draw_normal())",
         quantile="-scale * normal_quantile(0.5 * (1 - u))",
+        outline=("0.8 * scale", "0.6 * scale"),
     ),
     Distribution(
         "exponential",
@@ -151,6 +165,7 @@ _TABLE = (
         "where(x >= 0, log(rate) - rate * x, -inf)",
         support=_HALF_LINE,
         quantile="log(1 - u) / -rate",
+        outline=("1 / rate", "1 / rate"),
     ),
     # With a tiny shape, gamma and beta draws would round onto an end of the support, where the
     # density is infinite. They stop at the nearest float inside instead.
@@ -161,6 +176,7 @@ _TABLE = (
         "where(x >= 0, refined(textbook, saddle_poisson(shape, rate, x) + log(shape) - log(x)), -inf)",
         support=_HALF_LINE,
         sampler="max(draw_gamma(shape) / rate, 1e-307)",
+        outline=("shape / rate", "sqrt(shape) / rate"),
     ),
     Distribution(
         "inverse_gamma",
@@ -170,6 +186,7 @@ _TABLE = (
         "where(x > 0, refined(textbook, saddle), -inf)",
         support=_HALF_LINE,
         sampler="min(scale / draw_gamma(shape), 1e307)",
+        outline=("scale / shape", "scale / shape^1.5"),
     ),
     Distribution(
         "beta",
@@ -180,6 +197,7 @@ _TABLE = (
         support=("0", "1"),
         sampler="min(max(1 / (1 + exp(draw_log_gamma(b) - draw_log_gamma(a))), 1e-307),"
         " 0.9999999999999999)",
+        outline=("a / (a + b)", "sqrt(a * b / (a + b + 1)) / (a + b)"),
     ),
     Distribution(
         "von_mises",
@@ -189,6 +207,7 @@ _TABLE = (
         sampler="angle = mean + draw_von_mises(kappa);"
         "where(abs(angle) <= pi, angle, (angle + pi) % (2 * pi) - pi)",
         periodic=True,
+        outline=("mean", "1 / sqrt(kappa + 0.3)"),
     ),
     Distribution(
         "bernoulli",
@@ -197,6 +216,7 @@ _TABLE = (
         support=("0", "1"),
         quantile="u > 1 - p",
         discrete=True,
+        outline=("p > 0.5", "0"),
     ),
     categorical(2),
     Distribution(
@@ -208,6 +228,7 @@ _TABLE = (
         support=("0", "n"),
         sampler="draw_binomial(n, p)",
         discrete=True,
+        outline=("n * p", "sqrt(n * p * (1 - p))"),
     ),
     Distribution(
         "poisson",
@@ -217,6 +238,7 @@ _TABLE = (
         support=_HALF_LINE,
         sampler="draw_poisson(rate)",
         discrete=True,
+        outline=("rate", "sqrt(rate)"),
     ),
     Distribution(
         "negative_binomial",
@@ -227,6 +249,7 @@ _TABLE = (
         support=_HALF_LINE,
         sampler="draw_poisson(mean * (draw_gamma(size) / size))",
         discrete=True,
+        outline=("mean", "sqrt(mean + mean^2 / size)"),
     ),
     Distribution(
         "rounded_normal",
@@ -240,6 +263,7 @@ _TABLE = (
         sampler="max(round(mean + sd * draw_normal()), 0)",
         quantile="max(round(mean + sd * normal_quantile(u)), 0)",
         discrete=True,
+        outline=("max(mean, 0)", "sd"),
     ),
 )
 DISTRIBUTIONS = {distribution.name: distribution for distribution in _TABLE}
