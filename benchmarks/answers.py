@@ -5,6 +5,7 @@ from typing import Any
 
 from benchmarks.deployment import Api
 from benchmarks.harness import serving
+from service import outlines
 from service.openapi import ANSWERS
 from service.tasks import TASKS
 
@@ -26,7 +27,8 @@ def record(api: Api) -> dict[str, Any]:
     bodies = {name: next(iter(task.examples.values())) for name, task in TASKS.items()}
     answers = {name: api.post(f"/v1/{name}", json=body) for name, body in bodies.items()}
     upload = api.get("/openapi.json").json()["paths"]["/v1/series"]["post"]["requestBody"]
-    answers["series"] = api.post("/v1/series", content=upload["content"]["text/csv"]["example"])
+    answers["series"] = api.post("/v1/series", content=upload["content"]["text/plain"]["example"])
+    answers["outline"] = api.post("/v1/outline", json=outlines.EXAMPLE)
     api.ended(job := api.submit(bodies["resample"], "resample"))
     answers["job"] = api.get(f"/v1/jobs/{job}")
     answers["job-result"] = api.get(f"/v1/jobs/{job}/result")

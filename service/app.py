@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 
 import smc_engine
-from service import handlers, listings, routes, series
+from service import handlers, listings, outlines, routes
 from service.access import Guard
 from service.delivery import Delivery
 from service.direct import Gate
@@ -20,12 +20,14 @@ from service.observing import Observer
 from service.openapi import ERROR_RESPONSES, complete_document
 from service.prefix import Prefix
 from service.problems import Problem
+from service.series import route as series_route
 from service.settings import Settings
 from service.web import mount_playground
 
 _DESCRIPTION = """
 Particle filters, importance sampling and model fitting, for any model written as equations.
 Open an endpoint and press **Execute**: every example runs as it stands.
+If the service has an API key, first press **Authorize** and enter it.
 
 `se` is always the Monte Carlo standard error, and `sd` the spread of a distribution.
 `diagnostics.reliable` says whether the error bars hold.
@@ -68,9 +70,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.add_middleware(Observer, metrics=metrics)  # added last, so it sees every request first
     app.state.gate = gate
     app.include_router(routes.make_router(gate, jobs))
-    app.include_router(series.make_router(gate), tags=["Files"])
+    app.include_router(series_route.make_router(gate), tags=["Files"])
     app.include_router(job_routes.make_router(jobs, gate))
     app.include_router(listings.router)
+    app.include_router(outlines.make_router(gate))
     mount_playground(app)
 
     @app.get("/health", tags=["Service"], summary="Ready to serve", operation_id="health")

@@ -1,29 +1,19 @@
-"""The `smc` command."""
+"""The `smc` command. Each subcommand imports its own libraries, since a server's take a second."""
 
 import argparse
-import gc
-import os
-import secrets
-import signal
-import socket
 import sys
-import time
-from typing import Any
+from pathlib import Path
+from typing import Any, get_origin
 
-import uvicorn
-from pydantic import SecretStr, ValidationError
+from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
 import smc_engine
-from service import logs
-from service.access import is_shared
-from service.app import create_app
-from service.capacity import MemoryBudget
-from service.delivery import http_protocol
-from service.jobs import Jobs
+from service.series import SeriesQuery
 from service.settings import Settings
 
-_stop_signals: list[int] = []
+_SUFFIXES = (".json", ".csv", ".png", ".svg")
+_INTERRUPTED = 130
 
 
 def _settings(**given: Any) -> Settings:
@@ -36,59 +26,61 @@ def _settings(**given: Any) -> Settings:
         sys.exit("\n".join(f"SMC_{name.upper()}: {text}" for name, text in messages.items()))
 
 
-def _note_stop_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: _stop_signals.append(number))
+def _output(text: str) -> Path:
+    """Checked before the work, so that none is lost to a slip."""
+    if (path := Path(text)).suffix.lower() not in _SUFFIXES:
+        raise argparse.ArgumentTypeError(f"'{text}' must end in one of {', '.join(_SUFFIXES)}")
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder '{path.parent}'")
+    return path
 
 
-def with_key(settings: Settings) -> Settings:
-    """Where other machines are let in there is always a key: if none is set, one is made and printed."""
-    if settings.api_key is None and is_shared(settings):
-        key = secrets.token_urlsafe(24)
-        settings = settings.model_copy(update={"api_key": SecretStr(key)})
-        print(
-            "Other machines can reach this service, so /v1 needs a key. Set SMC_API_KEY to choose "
-            f"one. Until the next start, send:\n\n    Authorization: Bearer {key}\n",
-            flush=True,
-        )
-    return settings
+def _fixed_value(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        return name.replace(" ", ""), float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not NAME=NUMBER, such as phi=0.95") from None
 
 
-def _serve(settings: Settings) -> None:
-    app = create_app(with_key(settings))
-
-    class Server(uvicorn.Server):
-        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            app.state.gate.drain()
-            await super().shutdown(sockets)
-
-    config = uvicorn.Config(
-        app,
-        host=settings.host,
-        port=settings.port,
-        http=http_protocol(settings.stall_seconds),
-        ws="none",
-        log_config=None,
-        access_log=False,
-        timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
+def _add_run_options(run: argparse.ArgumentParser) -> None:
+    built_ins = ", ".join(smc_engine.built_in_models())
+    add = run.add_argument
+    add("file", metavar="FILE", help="CSV, TSV or XLSX; - for standard input")
+    add(
+        "--model",
+        metavar="NAME_OR_FILE",
+        default=smc_engine.DEFAULT_MODEL,
+        help=f"a file of equations, or one of: {built_ins}; default %(default)s",
     )
-    gc.freeze()  # a full collection would otherwise stall every request to scan the libraries
-    _note_stop_signals()  # uvicorn raises the signal again when it has drained
-    Server(config).run()
-
-
-def _work(settings: Settings) -> None:
-    smc_engine.set_threads(settings.threads)
-    smc_engine.load_kernels()
-    memory = MemoryBudget(settings.max_total_memory_bytes, settings.max_memory_bytes)
-    jobs = Jobs(settings, memory)
-    if jobs.unsupported:
-        sys.exit(jobs.unsupported)
-    _note_stop_signals()
-    jobs.start()
-    while not _stop_signals:
-        time.sleep(0.1)
-    jobs.stop()
+    add("--horizon", metavar="H", type=int, help="steps to forecast; default 20")
+    add("--method", choices=("posterior", "mle"), default="posterior", help="of the fit")
+    add(
+        "--theta",
+        metavar="NAME=NUMBER",
+        type=_fixed_value,
+        action="append",
+        default=[],
+        help="hold a parameter fixed; repeat it for several",
+    )
+    add("--seed", type=int, help="makes the result repeatable")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        type=_output,
+        action="append",
+        default=[],
+        help=f"a file to write, by its suffix: {', '.join(_SUFFIXES)}; repeat it for several",
+    )
+    reading = run.add_argument_group("reading the file")
+    for name, field in SeriesQuery.model_fields.items():
+        if name != "model":
+            reading.add_argument(
+                f"--{name.replace('_', '-')}",
+                action="append" if get_origin(field.annotation) is list else "store",
+                help=(field.description or "").replace("`", ""),
+            )
 
 
 def main() -> None:
@@ -97,14 +89,23 @@ def main() -> None:
     serve = commands.add_parser("serve", help="start the HTTP service")
     serve.add_argument("--host", help="default 127.0.0.1; any other address needs a key")
     serve.add_argument("--port", type=int, help="default 8000")
-    serve.set_defaults(action=_serve)
     worker = commands.add_parser("worker", help="run jobs from SMC_DATABASE_URL or SMC_DATA_DIR")
-    worker.set_defaults(action=_work, run_jobs=True)
-    arguments = vars(parser.parse_args())
-    action, _ = arguments.pop("action"), arguments.pop("command")
-    settings = _settings(**arguments)
-    logs.configure(settings)
+    worker.set_defaults(run_jobs=True)
+    run = commands.add_parser("run", help="fit, filter and forecast a file, with no server")
+    _add_run_options(run)
+    given = parser.parse_args()
     threadpool_limits(1)  # the matrices here are small, and BLAS threads would spin on our cores
-    action(settings)
-    # An ordinary exit would wait for DBOS's threads, which retry a lost database without end.
-    os._exit(0)
+    if given.command != "run":
+        from service import serving
+
+        options = {name: value for name, value in vars(given).items() if name != "command"}
+        serving.run(given.command, _settings(**options))
+    elif any(path.resolve() == Path(given.file).resolve() for path in given.output):
+        run.error("the output would overwrite FILE")
+    else:
+        from service import shell
+
+        try:
+            shell.run(given, _settings())
+        except KeyboardInterrupt:
+            sys.exit(_INTERRUPTED)

@@ -13,6 +13,7 @@ from smc_engine.language.model import parse_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, MAX_NESTING, TextLimits
 from smc_engine.models.catalog import DATASETS, built_in_example, built_in_models, load_dataset
 from smc_engine.render import VIEWS
+from smc_engine.render.page import with_error
 from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.cores import MAX_THREADS, get_threads, load_kernels, set_threads
@@ -21,6 +22,7 @@ from smc_engine.sampling.resampling import resample
 from smc_engine.statespace.checkpoint import checkpoint_steps
 from smc_engine.statespace.filtering import particle_filter
 from smc_engine.statespace.inputs import DEFAULT_MODEL
+from smc_engine.statespace.outline import Outline, outline_model
 from smc_engine.statespace.simulation import simulate
 from smc_engine.statespace.smoothing import smooth
 from smc_engine.studies import StudyResult, study
@@ -41,6 +43,7 @@ __all__ = [
     "ImportanceResult",
     "LimitError",
     "ModelError",
+    "Outline",
     "Plan",
     "SmcError",
     "StudyResult",
@@ -56,6 +59,7 @@ __all__ = [
     "load_dataset",
     "load_kernels",
     "normalizing_constant",
+    "outline_model",
     "parse_model",
     "particle_filter",
     "resample",
@@ -63,4 +67,5 @@ __all__ = [
     "simulate",
     "smooth",
     "study",
+    "with_error",
 ]

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from benchmarks.deployment import Api, until, volatility
 from service.app import create_app
-from service.cli import with_key
+from service.serving import with_key
 from service.settings import Settings
 
 

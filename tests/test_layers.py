@@ -18,6 +18,7 @@ PUBLIC = """
     StudyResult TextLimits VIEWS built_in_example built_in_models checkpoint_steps choose_seed
     did_you_mean fit get_threads importance_sampling load_dataset load_kernels
     normalizing_constant parse_model particle_filter resample set_threads simulate smooth study
+    Outline outline_model with_error
 """
 
 

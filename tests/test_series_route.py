@@ -7,13 +7,13 @@ import pytest
 from fastapi import FastAPI
 
 from service.direct import Gate
-from service.series import make_router
+from service.series.route import make_router
 from service.settings import Settings
 
 app = FastAPI()
 app.include_router(make_router(Gate(Settings())))
 OPERATION = app.openapi()["paths"]["/v1/series"]["post"]
-EXAMPLE = OPERATION["requestBody"]["content"]["text/csv"]["example"]
+EXAMPLE = OPERATION["requestBody"]["content"]["text/plain"]["example"]
 
 
 def post(query=""):

@@ -24,15 +24,21 @@ FORMAT_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+def render(
+    task_name: str, request: Json, result: Json, format: str, control: Control = _UNLIMITED
+) -> bytes:
+    """The file in any format but JSON."""
+    view = VIEWS[task_name]
+    if format == "csv":
+        return write_csv(view.table(request, result), result["diagnostics"]["reliable"], control)
+    return view.picture(request, result, format)
+
+
 def represent(
     task_name: str, request: Json, result: Json, format: Format, control: Control = _UNLIMITED
 ) -> Response:
     """For every format but JSON. It computes, so call it outside the event loop."""
-    if format == "csv":
-        columns = VIEWS[task_name].table(request, result)
-        content = write_csv(columns, result["diagnostics"]["reliable"], control)
-    else:
-        content = VIEWS[task_name].picture(request, result, format)
+    content = render(task_name, request, result, format, control)
     headers = {
         "Content-Disposition": f'inline; filename="{task_name}.{format}"',
         "SMC-Seed": str(result["seed"]),
@@ -41,4 +47,4 @@ def represent(
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
 
 
-__all__ = ["FORMAT_RESPONSES", "Format", "rendering_bytes", "represent"]
+__all__ = ["FORMAT_RESPONSES", "Format", "render", "rendering_bytes", "represent"]

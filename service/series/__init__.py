@@ -7,7 +7,6 @@ joins the stages and `route` serves them.
 """
 
 from service.series.reader import read_series
-from service.series.route import make_router
 from service.series.schema import SeriesQuery, SeriesResponse
 
-__all__ = ["SeriesQuery", "SeriesResponse", "make_router", "read_series"]
+__all__ = ["SeriesQuery", "SeriesResponse", "read_series"]

@@ -1,5 +1,6 @@
 """Choose the columns to take."""
 
+import re
 from collections import Counter
 from typing import NamedTuple, cast, get_args
 
@@ -15,7 +16,16 @@ from smc_engine import did_you_mean
 class Wanted(NamedTuple):
     name: str
     position: int
-    transform: Transform
+    transform: Transform | None  # until one is chosen
+    renamed: bool = False
+
+    def or_else(self, transform: Transform) -> "Wanted":
+        return self._replace(transform=self.transform or transform)
+
+
+def is_variable(name: str) -> bool:
+    """Whether a model can have this name, as it can `rate` and `y[2]`."""
+    return re.sub(r"\[[0-9, -]+\]$", "", name).isidentifier()
 
 
 def numeric_columns(layout: Layout, used: list[int], complete: bool) -> list[int]:
@@ -32,21 +42,22 @@ def numeric_columns(layout: Layout, used: list[int], complete: bool) -> list[int
 
 
 def choose_columns(layout: Layout, numeric: list[int], query: SeriesQuery) -> list[Wanted]:
-    if not query.column:
-        position = _default_column(layout, numeric)
-        return [Wanted(layout.names[position], position, query.transform)]
-    wanted = [_parse_column(layout, numeric, text, query.transform) for text in query.column]
-    name, count = Counter(each.name for each in wanted).most_common(1)[0]
-    if count > 1:
-        raise Problem(
-            422,
-            "repeated_column",
-            f"Two columns would be called {quoted(name)}. Rename one, as in column=y:NAME.",
-        )
+    if not (wanted := parse_columns(layout, numeric, query.column)):
+        position = default_column(layout, numeric)
+        wanted = [Wanted(layout.names[position], position, None)]
+    return [each.or_else(query.transform or "none") for each in wanted]
+
+
+def parse_columns(layout: Layout, numeric: list[int], texts: list[str]) -> list[Wanted]:
+    wanted = [_parse_column(layout, numeric, text) for text in texts]
+    for name, count in Counter(each.name for each in wanted).items():
+        if count > 1:
+            detail = f"Two columns would be called {quoted(name)}. Rename one, as in column=y:NAME."
+            raise Problem(422, "repeated_column", detail)
     return wanted
 
 
-def _default_column(layout: Layout, numeric: list[int]) -> int:
+def default_column(layout: Layout, numeric: list[int]) -> int:
     keys = [name_key(heading) for heading in layout.headings]
     # Beside an open, a high and a low, a column called Price is the close.
     price = {"price"} if {"open", "high", "low"} <= set(keys) else set()
@@ -80,9 +91,9 @@ def _default_column(layout: Layout, numeric: list[int]) -> int:
     raise Problem(422, "column_required", detail, columns=columns, override="column")
 
 
-def _parse_column(layout: Layout, numeric: list[int], text: str, default: Transform) -> Wanted:
+def _parse_column(layout: Layout, numeric: list[int], text: str) -> Wanted:
     """Read `[name:]column[:transform]`. A column whose own name holds a colon comes first."""
-    readings = [(text, default)]
+    readings: list[tuple[str, Transform | None]] = [(text, None)]
     rest, _, last = text.rpartition(":")
     if rest and last in get_args(Transform):
         readings.append((rest, cast(Transform, last)))
@@ -92,14 +103,14 @@ def _parse_column(layout: Layout, numeric: list[int], text: str, default: Transf
     for source, transform in readings:
         name, _, column = source.partition(":")
         if column and (position := position_of(layout, column)) is not None:
-            if not name.strip().isidentifier():
+            if not is_variable(name.strip()):
                 raise Problem(
                     422,
                     "invalid_name",
                     f"{quoted(name)} cannot be a name in a model. Use letters, digits and _, "
                     "starting with a letter, as in column=y:NAME.",
                 )
-            return Wanted(name.strip(), position, transform)
+            return Wanted(name.strip(), position, transform, renamed=True)
     columns = [layout.names[position] for position in numeric]
     raise _unknown_column(readings[-1][0].split(":", 1)[-1], columns, "column")
 

@@ -6,11 +6,12 @@ from itertools import chain
 import numpy as np
 
 from service.problems import Problem
+from service.series.binding import bind_columns, returns_transform
 from service.series.body import MAX_VALUES, collect, without_rows
-from service.series.choice import Wanted, choose_columns, numeric_columns
+from service.series.choice import Wanted, choose_columns, is_variable, numeric_columns
 from service.series.index import Repeats, Timeline, build_timeline, file_order
 from service.series.kinds import kind_of
-from service.series.layout import Layout, find_layout
+from service.series.layout import find_layout
 from service.series.numbers import Numbers, NumberStyle, read_numbers, shown_decimal
 from service.series.schema import ReadAs, SeriesQuery, SeriesResponse, TakenColumn
 from service.series.several import explain, first_table, parse_where, rows_where
@@ -19,7 +20,7 @@ from service.series.text import read_text
 from service.series.time_columns import choose_index
 from service.series.transforms import Source, apply_transforms
 from service.series.workbook import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE, read_workbook
-from smc_engine import Control, Cost
+from smc_engine import Control, Cost, Outline
 
 SAMPLE_ROWS = 1200
 SAMPLE_CELLS = 200_000
@@ -27,9 +28,16 @@ MAX_COLUMNS = 16_384
 
 
 def read_series(
-    data: bytes, query: SeriesQuery, max_unpacked_bytes: int, control: Control | None = None
+    data: bytes,
+    query: SeriesQuery,
+    max_unpacked_bytes: int,
+    control: Control | None = None,
+    outline: Outline | None = None,
 ) -> SeriesResponse:
-    """Read a CSV, TSV or XLSX file. Raises `Problem` for one that is wrong or ambiguous."""
+    """Read a CSV, TSV or XLSX file. Raises `Problem` for one that is wrong or ambiguous.
+
+    `outline` is that of `query.model`.
+    """
     report, meter = Report(), Meter(control or Control())
     if data.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
         sheet = read_workbook(data, query.sheet, max_unpacked_bytes, meter, report.notes)
@@ -49,7 +57,10 @@ def read_series(
 
     index = choose_index(layout, query.index_column)
     numeric = numeric_columns(layout, [*(index.parts if index else ()), *where], complete)
-    wanted = choose_columns(layout, numeric, query)
+    if outline:
+        wanted = bind_columns(layout, numeric, query, outline, report)
+    else:
+        wanted = choose_columns(layout, numeric, query)
     wanted_positions = [each.position for each in wanted]
     if index and index.unclear and index.parts.keys() <= set(wanted_positions):
         index = None  # a measurement after all, such as a lap's time
@@ -75,6 +86,10 @@ def read_series(
     )
     style = NumberStyle(query.decimal, shown_decimal(numeric_cells), sheet.separator, missing)
     numbers = [_read_column(columns[each.position], style, report) for each in wanted]
+    for place, (each, read) in enumerate(zip(wanted, numbers, strict=True)):
+        guess = not each.transform and outline and each.name in outline.returns
+        column = columns[each.position]
+        wanted[place] = each.or_else(returns_transform(column, read.values) if guess else "none")
     timeline = file_order(len(numbers[0].values), query)
     if index:
         index_columns = [columns[position] for position in index_positions]
@@ -87,12 +102,12 @@ def read_series(
         skipped = max(len(timeline.positions) - len(numbers[0].values), 0)
         meter.add(_cost_of_cells(skipped, len(positions), 0))
     sources = [
-        Source(columns[each.position], read.values, each.transform)
+        Source(columns[each.position], read.values, each.transform or "none")
         for each, read in zip(wanted, numbers, strict=True)
     ]
     series, kept = apply_transforms(sources, timeline.positions, list(columns.values()), report)
 
-    taken = [_describe(layout, *each) for each in zip(wanted, numbers, series, strict=True)]
+    taken = [_describe(*each) for each in zip(wanted, sources, numbers, series, strict=True)]
     _add_notes(wanted, timeline, report)
     single = len(taken) == 1
     read_as = ReadAs(
@@ -118,7 +133,7 @@ def read_series(
     named = meter.watch(zip(wanted, series, strict=True))
     lists = {each.name: _with_nulls(values) for each, values in named}
     return SeriesResponse.model_construct(
-        series=lists[wanted[0].name] if single else lists,
+        series=lists[wanted[0].name] if single and not outline else lists,
         index=timeline.labels and list(map(timeline.labels.__getitem__, kept.tolist())),
         read_as=read_as,
     )
@@ -166,11 +181,11 @@ def _read_column(column: Column, style: NumberStyle, report: Report) -> Numbers:
     return numbers
 
 
-def _describe(layout: Layout, wanted: Wanted, numbers: Numbers, series: Floats) -> TakenColumn:
+def _describe(wanted: Wanted, source: Source, numbers: Numbers, series: Floats) -> TakenColumn:
     return TakenColumn(
         name=wanted.name,
-        column=layout.names[wanted.position],
-        transform=wanted.transform,
+        column=source.column.name,
+        transform=source.transform,
         decimal=numbers.decimal,
         unit=numbers.unit,
         missing=int(np.isnan(series).sum()),
@@ -183,7 +198,7 @@ def _add_notes(wanted: list[Wanted], timeline: Timeline, report: Report) -> None
     if timeline.order == "as_in_file" and any(each.transform != "none" for each in wanted):
         report.notes.append("With no dates, the first row was taken to be the oldest.")
     for each in wanted:
-        if len(wanted) > 1 and not each.name.isidentifier():
+        if len(wanted) > 1 and not is_variable(each.name):
             report.notes.append(
                 f"A model cannot use the name {quoted(each.name)}. "
                 f"Rename it, as in column=y:{each.name}."

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from service.direct import Gate, Visit
 from service.series.reader import read_series
 from service.series.schema import SeriesQuery, SeriesResponse
-from smc_engine import Control
+from smc_engine import Control, outline_model
 
 _EXAMPLE = """\
 Date,Open,High,Low,Close,Adj Close,Volume
@@ -20,9 +20,11 @@ Date,Open,High,Low,Close,Adj Close,Volume
 _FILE = {"schema": {"type": "string", "format": "binary"}}
 _REQUEST_BODY = {
     "required": True,
-    "description": "The file itself, not a form. Its content decides how it is read.",
+    "description": "The file itself, not a form. Its content decides how it is read. "
+    "To paste its text or try an example, pick `text/plain`.",
     "content": {
-        "text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE},
+        "text/csv": _FILE,
+        "text/plain": {"schema": {"type": "string"}, "example": _EXAMPLE},
         "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": _FILE,
         "application/octet-stream": _FILE,
     },
@@ -33,9 +35,12 @@ def make_router(gate: Gate) -> APIRouter:
     router = APIRouter()
     max_unpacked_bytes = gate.settings.max_unpacked_bytes
 
-    def answer(data: bytes, query: SeriesQuery, control: Control) -> Response:
+    def answer(data: bytes, query: SeriesQuery, visit: Visit, control: Control) -> Response:
+        outline, limits = None, gate.settings.text_limits
+        if model := query.model:
+            outline = visit.interruptibly(lambda: outline_model(model, limits))
         # Serialized here, because FastAPI would write a million values on the event loop.
-        body = read_series(data, query, max_unpacked_bytes, control).model_dump_json()
+        body = read_series(data, query, max_unpacked_bytes, control, outline).model_dump_json()
         return Response(body, media_type="application/json")
 
     @router.post(
@@ -52,6 +57,6 @@ def make_router(gate: Gate) -> APIRouter:
         """
         with Visit(gate, request) as visit:
             data = await visit.body()
-            return await visit.run(lambda control: answer(data, query, control))
+            return await visit.run(lambda control: answer(data, query, visit, control))
 
     return router

@@ -42,8 +42,16 @@ class SeriesQuery(BaseModel):
         description="A column's name or position, as `[name:]column[:transform]`. Repeat it for "
         "several. By default the adjusted close, else the close, else the only numeric column.",
     )
-    transform: Transform = Field(
-        default="none", description="Applies to each column that has no transform of its own."
+    transform: Transform | None = Field(
+        default=None,
+        description="For each column that has no transform of its own; with `model`, not for "
+        "covariates. By default `none`, except for prices under a `model` of returns.",
+    )
+    model: str | None = Field(
+        default=None,
+        min_length=1,
+        description="A built-in's name, or equations. The columns that it takes are found by their "
+        "names, and `series` is an object with its variables' names.",
     )
     where: list[Condition] = Field(
         default=[],

@@ -35,6 +35,8 @@ def _short(value: Any) -> str:
     if isinstance(value, Summary) and len(value.mean):
         last = f"mean {_short(value.mean[-1])}, sd {_short(value.sd[-1])}"
         return f"{last} at the last of {len(value.mean):,} step(s)"
+    if isinstance(value, np.ndarray) and value.shape == (1,):
+        return _short(value[0])
     if isinstance(value, np.ndarray):
         return " × ".join(f"{size:,}" for size in value.shape) + " value(s)"
     if dataclasses.is_dataclass(value):
@@ -59,7 +61,7 @@ def _rows(name: str, value: Any) -> Iterator[tuple[str, str]]:
         prose = isinstance(value, Mapping) and all(isinstance(v, str) for v in value.values())
         yield name, "; ".join(value.values()) if prose else _short(value)
     elif all(isinstance(part, np.ndarray) for part in value.values()):
-        yield name, f"{_short(next(iter(value.values())))} each of {_short(tuple(value))}"
+        yield name, f"{next(iter(value.values())).size:,} value(s) each of {_short(tuple(value))}"
     else:
         yield name, " "
         yield from ((f"  {key}", _short(part)) for key, part in islice(value.items(), _MOST_ROWS))

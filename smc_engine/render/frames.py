@@ -2,7 +2,6 @@
 
 import importlib
 from collections import defaultdict
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,9 +26,8 @@ def _library(module: str, package: str, method: str) -> Any:
 def _continued(pandas: Any, index: Any, count: int) -> Any:
     """`count` more labels if these are evenly spaced, and otherwise missing ones."""
     if isinstance(index, pandas.DatetimeIndex):
-        with suppress(ValueError):  # too few dates to tell
-            if spacing := pandas.infer_freq(index):
-                return pandas.date_range(index[-1], periods=count + 1, freq=spacing)[1:]
+        if spacing := pandas.DatetimeIndex(index, freq="infer").freq:
+            return pandas.date_range(index[-1], periods=count + 1, freq=spacing)[1:]
     elif isinstance(index, pandas.PeriodIndex) or index.dtype.kind == "i":
         gaps = np.unique(np.diff(getattr(index, "asi8", index)))
         if len(gaps) == 1 and gaps[0]:

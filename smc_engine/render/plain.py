@@ -48,8 +48,7 @@ def plain_value(value: Any) -> Any:
 
 
 def _plain_column(column: Any) -> Any:
-    if isinstance(column, np.ma.MaskedArray):
-        column = column.tolist()
+    column = labels.without_masks(column)
     try:
         return plain_value(np.asarray(column, dtype=float))
     except (TypeError, ValueError):  # the names of groups, or a whole row as null

@@ -22,8 +22,7 @@ def _invalid(detail: str, step: int | None = None) -> SmcError:
 
 
 def _as_numbers(values: Any, field: str) -> Array:
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()
+    values = labels.without_masks(values)
     try:
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError, OverflowError):

@@ -26,7 +26,7 @@ def _own_labels(value: Any) -> Any:
 
 def _only_counts(labels: Any) -> bool:
     """Whether these are the row numbers that a library gives to what has no labels."""
-    return hasattr(labels, "step")
+    return getattr(labels, "step", None) == 1 and labels.start == 0
 
 
 def has_labels(value: Any) -> bool:
@@ -35,6 +35,15 @@ def has_labels(value: Any) -> bool:
         return has_labels(value.columns) or has_labels(_own_labels(value))
     labels = value if hasattr(value, "get_loc") else _own_labels(value)
     return labels is not None and list(labels) != list(range(len(labels)))
+
+
+def without_masks(values: Any) -> Any:
+    """With None for each value that NumPy masks or that pandas calls missing."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values.tolist()
+    if hasattr(values, "isna") and np.any(missing := np.asarray(values.isna())):
+        return np.where(missing, np.array(None), values.to_numpy(object))
+    return values
 
 
 def _distinct(names: Sequence[Any], values: Sequence[Any], field: str) -> dict[str, Any]:
