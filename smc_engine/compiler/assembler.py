@@ -42,11 +42,7 @@ def _screen_checks(graph: Graph) -> None:
     checks = [e for e in graph.effects if e.operation == "require" and not e.arguments[0].level]
     if len(checks) < _CHECKS_WORTH_SCREENING:
         return
-    valid = graph.literal(1)
-    for check in checks:
-        value, low, high = check.arguments
-        valid = graph.apply("both", valid, graph.apply("between", low, value, high))
-    suspect = graph.apply("equal", valid, 0.0)
+    suspect = graph.any_outside(check.arguments for check in checks)
     for check in checks:
         check.guard = graph.apply("both", suspect, check.guard) if check.guard else suspect
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -178,6 +178,13 @@ class Graph:
         elif key not in self._known and not settled:
             arguments = (node, self.literal(low), self.literal(high))
             self._known[key] = self._effect("require", arguments, guard, check)
+
+    def any_outside(self, ranges: Iterable[Sequence[Node | float]]) -> Node:
+        """Whether in some triple of a node, a low and a high, the node is out of that range."""
+        valid = self.literal(1)
+        for node, low, high in ranges:
+            valid = self.apply("both", valid, self.apply("between", low, node, high))
+        return self.apply("equal", valid, 0.0)
 
     def add_log_weight(self, node: Node, guard: Node | None) -> None:
         self._effect("add_log_weight", (node,), guard, None)

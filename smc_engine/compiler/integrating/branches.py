@@ -113,8 +113,12 @@ class BranchChecks:
             self._log_weights[check][log_weight] = None
 
     def make(self) -> None:
+        """Values that all lanes share are screened first, so that a valid step weighs no branch."""
         graph = self._graph
+        suspect = graph.any_outside(b[:3] for b in self._log_weights if not b[0].level)
         for (node, low, high, check, guard), log_weights in self._log_weights.items():
+            if not node.level:
+                guard = graph.apply("both", suspect, guard) if guard else suspect
             largest = functools.reduce(functools.partial(graph.apply, "max"), log_weights)
             counts = graph.apply("less", _LOG_NEGLIGIBLE, largest)
             valid = min(max(low, 0), high)
