@@ -3,7 +3,7 @@
 from smc_engine.kernels.instructions import instruction
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.linear_system import PLACE_WORDS, UNUSED, LinearSystem
-from smc_engine.kernels.machine import Frame, Instruction
+from smc_engine.kernels.machine import Frame, Instruction, Rows
 from smc_engine.kernels.packs import (
     WIDTH,
     Pack,
@@ -35,26 +35,23 @@ VANISHED = 1e-40  # a power of the transition with no larger entry adds nothing 
 
 
 @inline
-def _place(frame: Frame, places: Integers, index: int, lane: int) -> Floats:
-    area, row, mask = (
-        places[PLACE_WORDS * index],
-        places[PLACE_WORDS * index + 1],
-        places[PLACE_WORDS * index + 2],
-    )
-    rows = frame.areas[area]
-    return rows.first + (row * rows.stride + (lane & mask))
+def _place(areas: list[Rows], place: Integers, lane: int) -> Floats:
+    rows = areas[place[0]]
+    return rows.first + (place[1] * rows.stride + (lane & place[2]))
 
 
+# Any store might change a struct, for all that LLVM knows, so loops read their fields beforehand.
 @inline
 def _fetch(
     system: LinearSystem, frame: Frame, lane: int, first: int, end: int, shared: bool
 ) -> bool:
     """Copy these operands to the workspace. Returns whether any of them has changed."""
     inputs, changes = frame.workspace + system.inputs_at, splat_bits(0)
+    areas, places, slots = frame.areas, system.operands, system.slots
     for index in range(first, end):
         value, slot = (
-            get(_place(frame, system.operands, index, lane), 0, shared),
-            system.slots[index],
+            get(_place(areas, places + PLACE_WORDS * index, lane), 0, shared),
+            slots[index],
         )
         changes |= bits_of(value) ^ bits_of(get(inputs, slot, shared))
         put(inputs, slot, value, shared)
@@ -62,41 +59,43 @@ def _fetch(
 
 
 @inline
-def _emit(system: LinearSystem, frame: Frame, lane: int, index: int, value: Pack) -> None:
-    if system.outputs[PLACE_WORDS * index] != UNUSED:
-        store(_place(frame, system.outputs, index, lane), 0, value)
+def _emit(
+    frame: Frame, places: Integers, values: Floats, count: int, lane: int, shared: bool
+) -> None:
+    areas = frame.areas
+    for index in range(count):
+        place = places + PLACE_WORDS * index
+        if place[0] != UNUSED:
+            store(_place(areas, place, lane), 0, get(values, index, shared))
 
 
 @inline
 def _scatter(system: LinearSystem, frame: Frame, lane: int, shared: bool) -> None:
-    work, count, first = frame.workspace, system.results, system.rows - system.results
-    for row in range(count):
-        _emit(system, frame, lane, row, get(work + system.means_at, first + row, shared))
-        _emit(system, frame, lane, count + row, get(work + system.variances_at, row, shared))
-    for entry in range(system.factored * (system.factored + 1) // 2):
-        _emit(system, frame, lane, 2 * count + entry, get(work + system.factor_at, entry, shared))
+    work, count, places = frame.workspace, system.results, system.outputs
+    means = work + (system.means_at + (system.rows - count) * (1 if shared else WIDTH))
+    entries = system.factored * (system.factored + 1) // 2
+    _emit(frame, places, means, count, lane, shared)
+    _emit(frame, places + PLACE_WORDS * count, work + system.variances_at, count, lane, shared)
+    _emit(frame, places + 2 * PLACE_WORDS * count, work + system.factor_at, entries, lane, shared)
 
 
 @inline
 def _find_means(system: LinearSystem, work: Floats, shared: bool) -> None:
     inputs, means, first = work + system.inputs_at, work + system.means_at, system.first_terms
+    offsets, coefficients, sources = system.first_offset, system.first_coefficient, system.sources
     for row in range(system.rows):
-        mean, other = get(inputs, system.first_offset + row, shared), splat(0.0)
+        mean, other = get(inputs, offsets + row, shared), splat(0.0)
         for term in range(first[row], first[row + 1]):  # two sums take turns, to hide the latency
-            coefficient = get(inputs, system.first_coefficient + term, shared)
-            mean, other = (
-                multiply_add(coefficient, get(means, system.sources[term], shared), other),
-                mean,
-            )
+            coefficient = get(inputs, coefficients + term, shared)
+            mean, other = multiply_add(coefficient, get(means, sources[term], shared), other), mean
         put(means, row, mean + other, shared)
-    results, count = system.rows - system.results, system.results
+    results, count, gains = system.rows - system.results, system.results, work + system.gains_at
     for pivot in range(system.observed):
-        surprise = get(inputs, system.first_value + pivot, shared) - get(
-            means, results + pivot, shared
-        )
+        expected = get(means, results + pivot, shared)
+        surprise = get(inputs, system.first_value + pivot, shared) - expected
         surprise = select(get(inputs, system.first_presence + pivot, shared) != 0.0, surprise, 0.0)
         for row in range(pivot + 1, count):
-            gain = get(work + system.gains_at, pivot * (count + 1) + row, shared)
+            gain = get(gains, pivot * (count + 1) + row, shared)
             mean = multiply_add(gain, surprise, get(means, results + row, shared))
             put(means, results + row, mean, shared)
 

@@ -77,21 +77,21 @@ def _products(pivot: Floats, a: Floats, b: Floats, span: int, shared: bool) -> t
 
 @inline
 def build_rows(system: LinearSystem, inputs: Floats, matrix: Floats, shared: bool) -> None:
-    span, entry = system.span, 1
+    span, entry, states = system.span, 1, system.states
+    first, sources, extents = system.first_terms, system.sources, system.extents
+    columns, coefficients, sds = system.columns, system.first_coefficient, system.first_sd - states
     clear(matrix, (system.rows + 1) * span)
-    for row in range(system.states):
+    for row in range(states):
         for column in range(row + 1):
             put(matrix + row * span, column, get(inputs, entry, shared), shared)
             entry += 1
-    for row in range(system.states, system.rows):
+    for row in range(states, system.rows):
         loadings = matrix + row * span
-        for term in range(system.first_terms[row], system.first_terms[row + 1]):
-            source, coefficient = system.sources[term], system.first_coefficient + term
-            factor = get(inputs, coefficient, shared)
-            add_multiple(loadings, factor, matrix + source * span, system.extents[source])
-        if system.columns[row] != UNUSED:
-            sd = get(inputs, system.first_sd + row - system.states, shared)
-            put(loadings, system.columns[row], sd, shared)
+        for term in range(first[row], first[row + 1]):
+            source, factor = sources[term], get(inputs, coefficients + term, shared)
+            add_multiple(loadings, factor, matrix + source * span, extents[source])
+        if columns[row] != UNUSED:
+            put(loadings, columns[row], get(inputs, sds + row, shared), shared)
 
 
 @inline
@@ -168,17 +168,17 @@ def eliminate(system: LinearSystem, work: Floats, shared: bool) -> None:
 def form_factor(system: LinearSystem, work: Floats, shared: bool) -> None:
     """The lower triangle, row after row. Variances become those given the observations alone."""
     factor, gains, stride = work + system.factor_at, work + system.gains_at, system.results + 1
-    for column in range(system.factored):
-        pivot = system.observed + column
-        sd = sqrt(get(work + system.variances_at, pivot, shared))
+    variances, observed, factored = work + system.variances_at, system.observed, system.factored
+    for column in range(factored):
+        pivot = observed + column
+        sd = sqrt(get(variances, pivot, shared))
         put(factor, column * (column + 3) // 2, sd, shared)
-        for row in range(column + 1, system.factored):
-            gain = get(gains, pivot * stride + system.observed + row, shared)
+        for row in range(column + 1, factored):
+            gain = get(gains, pivot * stride + observed + row, shared)
             put(factor, row * (row + 1) // 2 + column, gain * sd, shared)
-    variances = work + system.variances_at
-    for row in range(system.results - 1, system.observed, -1):
+    for row in range(system.results - 1, observed, -1):
         variance = get(variances, row, shared)
-        for pivot in range(system.observed, min(row, system.observed + system.factored)):
+        for pivot in range(observed, min(row, observed + factored)):
             gain = get(gains, pivot * stride + row, shared)
             variance = multiply_add(gain * gain, get(variances, pivot, shared), variance)
         put(variances, row, variance, shared)

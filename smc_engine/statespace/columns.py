@@ -1,5 +1,6 @@
 """From the columns that a user gives to those that a model's lines read."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -131,20 +132,26 @@ def require_starts(model: Model, columns: Mapping[str, Array]) -> None:
 
 def _first(flags: Any, per_row: int, before: int) -> int:
     """The step of the first flag that is set, or 0."""
-    return before + int(flags.argmax()) // per_row + 1 if flags.any() else 0
+    return before + int(flags.argmax()) // per_row + 1 if np.count_nonzero(flags) else 0
+
+
+@functools.lru_cache(maxsize=32)
+def _read_columns(model: Model) -> frozenset[str]:
+    """The names that lines read, by the user's names for columns."""
+    return frozenset(
+        model.feeds.get(r.name, (r.name,))[0]
+        for line in model.dynamic.values()
+        for r in line.reads
+        if line.target.name != model.feeds.get(r.name, ("",))[0]
+    )
 
 
 def _check_gaps(model: Model, columns: Mapping[str, Array], field: str, before: int) -> None:
     """Refuse a null that cannot be drawn but that another line reads."""
-    rows, lines = model.conditioning.rows, model.dynamic.values()
+    rows = model.conditioning.rows
     if not rows and not model.undrawable:
         return
-    read = {
-        model.feeds.get(r.name, (r.name,))[0]
-        for line in lines
-        for r in line.reads
-        if line.target.name != model.feeds.get(r.name, ("",))[0]
-    }
+    read = _read_columns(model)
     for name in model.undrawable:
         if name not in columns:
             raise model.dynamic[name].error(

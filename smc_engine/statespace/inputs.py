@@ -79,12 +79,13 @@ class Data:
     @functools.cached_property
     def present(self) -> np.typing.NDArray[np.bool_]:
         """Which values of the observed columns are there."""
-        return ~np.isnan(self.table[1 : 1 + len(self.observed), : self.steps])
+        observed = self.table[1 : 1 + len(self.observed), : self.steps]
+        return np.equal(observed, observed)
 
     @property
     def gaps(self) -> frozenset[str]:
         """The observed columns that lack a value somewhere."""
-        if self.present.all():
+        if np.count_nonzero(self.present) == self.present.size:
             return frozenset()
         return frozenset(
             n for n, row in zip(self.observed, self.present, strict=True) if not row.all()

@@ -20,10 +20,11 @@ from smc_engine.statespace import labels
 ModelLike: TypeAlias = str | Sequence[str]
 Values: TypeAlias = Mapping[str, Any]  # numbers, and arrays as nested lists
 Theta: TypeAlias = Values | Sequence[float] | NDArray[np.float64] | None
+_UNLABELLED = list, float, int
 
 
 def _numbers(value: Any, field: str) -> NDArray[np.float64]:
-    if labels.has_labels(value):
+    if not isinstance(value, _UNLABELLED) and labels.has_labels(value):
         raise SmcError(
             f"{field} has labels, but an array's entries go by position. Put it in the model's "
             "order, and give its plain values."
@@ -118,12 +119,13 @@ def known_theta(model: Model, values: Values) -> dict[str, float]:
     """`by_entry`, without the entries of the model's arrays that no line reads."""
     read = {*model.parameters, *model.constants, *model.numbers}
 
-    def is_unread(entry: str) -> bool:
+    def is_entry(entry: str) -> bool:
         name, position = split_entry(entry)
         array = model.arrays.get(name)
-        return entry not in read and array is not None and not array.timed and array.has(position)
+        return array is not None and not array.timed and array.has(position)
 
-    return {k: value for k, value in by_entry(model, values, "theta").items() if not is_unread(k)}
+    given = by_entry(model, values, "theta")
+    return {name: value for name, value in given.items() if name in read or not is_entry(name)}
 
 
 def _refuse(model: Model, name: str) -> NoReturn:

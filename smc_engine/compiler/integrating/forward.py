@@ -44,6 +44,14 @@ def fold(graph: Graph, operation: str, nodes: Iterable[Node], empty: float = 0) 
     return level[0]
 
 
+def _add_last(graph: Graph, total: Node, term: Node) -> Node:
+    """Terms that all lanes share are summed first, which is done for many steps at once."""
+    if total.operation == "add" and total.level and not (term.level or total.arguments[0].level):
+        shared, total = total.arguments
+        term = graph.apply("add", shared, term)
+    return graph.apply("add", total, term)
+
+
 class Forward(Walk):
     """Call `take_step`, and then `condition` once."""
 
@@ -189,7 +197,7 @@ class Forward(Walk):
                 self.targets.append(chain.target(self.step, branch) if self.scored else ())
                 group = self.targets[-1], score, held
                 pending.setdefault(group, []).append(branch.log_weight)
-                joint = graph.apply("add", branch.log_weight, score)
+                joint = _add_last(graph, branch.log_weight, score)
                 self.branches.append(replace(branch, log_weight=joint))
         nothing = graph.literal(-math.inf)
         for (target, score, held), log_weights in pending.items():
@@ -197,7 +205,7 @@ class Forward(Walk):
             for earlier, checks in held:
                 possible = graph.apply("less", nothing, earlier)
                 branch_out.checks.add(checks, graph.apply("where", possible, prior, nothing))
-            mass = graph.apply("add", prior, score)
+            mass = _add_last(graph, prior, score)
             self.log_masses[target] = graph.apply(
                 "log_add", self.log_masses.get(target, nothing), mass
             )

@@ -91,12 +91,13 @@ class Exact(Integrated):
         if not self.has_closed_form(shape.reported[0], shape.scored):
             return plain_summaries(report, shape)
         means, _, sds = self.moments(report, shape)
-        rows = {row: k for k, row in enumerate(self.reported_rows(shape))} if shape.levels else {}
-        places = [
-            [rows.get(quantile_row(n, level), rows[n]) for level in shape.levels]
-            for n in shape.reported
-        ]
+        quantiles = report.quantile_results
+        if shape.levels:
+            rows = {row: k for k, row in enumerate(self.reported_rows(shape))}
+            places = [
+                [rows.get(quantile_row(n, level), rows[n]) for level in shape.levels]
+                for n in shape.reported
+            ]
+            quantiles = report.means[np.array(places, np.intp)]
         moments = means, np.where(np.isfinite(means), 0.0, np.nan), sds
-        return clouds.summaries(
-            shape.reported, shape.levels, moments, report.means[np.array(places, np.intp)]
-        )
+        return clouds.summaries(shape.reported, shape.levels, moments, quantiles)

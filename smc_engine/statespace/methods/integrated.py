@@ -122,7 +122,7 @@ class Integrated(Method):
     def moments(self, report: Report, shape: Shape) -> tuple[Array, Array, Array]:
         """A variable's variance is that of the particles' means, and the mean of their variances."""
         own, spread, variances = _places(self, shape)
-        sds = report.sds[own]
+        sds = report.sds[own].copy()
         sds[spread] = np.sqrt(sds[spread] ** 2 + report.means[variances])
         return report.means[own], report.errors[own], sds
 
@@ -156,8 +156,15 @@ class Integrated(Method):
         return _Replay(self.structure, graph, rows, kept, memory, shared=not self.noisy)
 
 
+def _index(places: list[int]) -> slice | NDArray[np.intp]:
+    """A slice where they are consecutive, which copies nothing."""
+    first = places[0] if places else 0
+    end = first + len(places)
+    return slice(first, end) if places == list(range(first, end)) else np.array(places, np.intp)
+
+
 @functools.lru_cache(maxsize=32)
-def _places(method: Integrated, shape: Shape) -> tuple[NDArray[np.intp], ...]:
+def _places(method: Integrated, shape: Shape) -> tuple[slice | NDArray[np.intp], ...]:
     """Each variable's row in a report, the variables with a variance of their own, and its row."""
     rows = {row: place for place, row in enumerate(method.reported_rows(shape))}
     spread = {
@@ -166,4 +173,4 @@ def _places(method: Integrated, shape: Shape) -> tuple[NDArray[np.intp], ...]:
         if variance_row(name) in rows
     }
     lists = [rows[name] for name in shape.reported], list(spread), list(spread.values())
-    return tuple(np.array(places, np.intp) for places in lists)
+    return tuple(map(_index, lists))
