@@ -153,6 +153,13 @@ def load_step(machine: Machine, index: int) -> None:
         store(machine.uniforms, (machine.first_shared + shared) * WIDTH, value)
 
 
+@inline
+def set_parameters(machine: Machine, values: Floats, count: int) -> None:
+    machine.table_end = 0
+    for parameter in range(count):
+        store(machine.uniforms, (machine.first_parameter + parameter) * WIDTH, values[parameter])
+
+
 @Kernel
 def prepare(machine: Machine) -> None:
     """Compute what no block changes, for a program that has no steps."""

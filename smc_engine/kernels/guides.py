@@ -1,0 +1,244 @@
+"""Finds the most probable path, and writes a normal approximation around it as a filter's guide.
+
+Newton's method on the noises, by a backward and a forward pass, is differential dynamic programming.
+Its last pass twists a filter, as in the ψ-APF of Vihola, Helske and Franks (2020).
+"""
+
+import math
+from enum import IntEnum
+
+from smc_engine.kernels.jit import Kernel, call, inline
+from smc_engine.kernels.machine import Area, execute, load_step
+from smc_engine.kernels.packs import WIDTH, store
+from smc_engine.kernels.riccati import Search, Stretch, noises_at, record, spread_column, value_at
+from smc_engine.kernels.structs import Floats
+
+EXPANSION_LANES = 64
+_SHORTENINGS, _SHORTER = 9, 1 / 3  # of a Newton step that does not lower the cost
+_SUFFICIENT = 0.1  # of the decrease that a step promises
+_BELOW_ROUNDING = 1e-6  # a smaller decrease cannot be checked against the cost
+_FIRST_DAMPING, _MORE_DAMPING, _MOST_DAMPING = 0.5, 4.0, 1e12
+# Sigma points at this many sds, with this weight, have a normal law's fourth moment along each axis.
+_REACH, _POINT_WEIGHT = math.sqrt(3.0), 1 / 6
+
+
+class Status(IntEnum):
+    MOVING = 0
+    AT_MODE = 1
+    LOST = 2
+
+
+@inline
+def _roll_stretch(stretch: Stretch, source: Stretch, length: float) -> float:
+    machine, states, noises = stretch.rolling, stretch.states, stretch.noises
+    frame, cost = machine.frames[0], 0.0
+    inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
+    for step in range(stretch.steps):
+        before, after = (
+            record(stretch, stretch.trial, step),
+            record(stretch, stretch.trial, step + 1),
+        )
+        own, old = noises_at(stretch, stretch.trial, step), record(source, source.path, step)
+        for row in range(stretch.inputs):
+            store(inputs, row * WIDTH, before[row])
+        for i in range(noises):
+            gains, noise = (
+                source.gains + (step * noises + i) * (states + 1),
+                noises_at(source, source.path, step)[i],
+            )
+            noise += length * gains[states]
+            for a in range(states):
+                noise += gains[a] * (before[stretch.state_rows[a]] - old[stretch.state_rows[a]])
+            own[i], cost = noise, cost + 0.5 * noise * noise
+            store(inputs, (stretch.inputs + i) * WIDTH, noise)
+        load_step(machine, stretch.first + step)
+        execute(machine.body, frame, machine.uniforms)
+        for row in range(stretch.rows + 1):
+            after[row] = outputs[row * WIDTH]
+        cost += after[stretch.rows]
+    return cost
+
+
+@Kernel
+def roll(search: Search, source: Search, shortenings: int) -> None:
+    """Follow the feedback of `source` into `trial`, and put that path's cost in `scratch[0]`.
+
+    With `shortenings` below 0 it aims for the old path itself.
+    """
+    length, cost = _SHORTER**shortenings if shortenings >= 0 else 0.0, 0.0
+    for part in range(2):
+        stretch = search.body if part else search.head
+        cost += _roll_stretch(stretch, source.body if part else source.head, length)
+        if not part:
+            for row in range(stretch.rows):
+                search.body.trial[row] = record(stretch, stretch.trial, 1)[row]
+    search.scratch[0] = cost
+
+
+@inline
+def accept(search: Search) -> None:
+    """The latest trial becomes the path."""
+    head, body, search.cost = search.head, search.body, search.scratch[0]
+    head.path, head.trial, body.path, body.trial = head.trial, head.path, body.trial, body.path
+
+
+@inline
+def _fill_lane(stretch: Stretch, step: int, point: int, lane: Floats, shift: Floats) -> None:
+    """Point 0 is the path's. The others lie to either side of it, along each column of its spread."""
+    before, noises = record(stretch, stretch.path, step), noises_at(stretch, stretch.path, step)
+    for row in range(stretch.inputs):
+        lane[row * EXPANSION_LANES] = before[row]
+    rest = lane + stretch.inputs * EXPANSION_LANES
+    for i in range(stretch.noises):
+        rest[i * EXPANSION_LANES] = noises[i]
+    for row in range(stretch.series_rows):
+        entry = stretch.series[row * stretch.series_stride + stretch.first + step]
+        rest[(stretch.noises + row) * EXPANSION_LANES] = entry
+    if point:
+        if point & 1:
+            spread_column(stretch, step, point >> 1, shift)
+        reach = _REACH if point & 1 else -_REACH
+        for i in range(stretch.noises):
+            rest[i * EXPANSION_LANES] += reach * shift[i]
+        for a in range(stretch.states):
+            lane[stretch.state_rows[a] * EXPANSION_LANES] += reach * shift[stretch.noises + a]
+
+
+@inline
+def _take_lane(stretch: Stretch, step: int, point: int, points: int, lane: Floats) -> None:
+    size, places = stretch.noises + stretch.states, stretch.places
+    moves, costs = (
+        stretch.moves + step * stretch.following * size,
+        stretch.costs + step * (size + 1) * size,
+    )
+    if point:
+        for output in range(stretch.move_count, stretch.outputs):
+            costs[places[output]] += _POINT_WEIGHT * lane[output * EXPANSION_LANES]
+        return
+    for output in range(stretch.move_count):
+        moves[places[output]] = lane[output * EXPANSION_LANES]
+    weight = 1.0 - (points - 1) * _POINT_WEIGHT
+    for output in range(stretch.move_count, stretch.outputs):
+        costs[places[output]] = weight * lane[output * EXPANSION_LANES]
+
+
+@Kernel
+def expand(stretch: Stretch, search: Search, averaging: int) -> None:
+    """The derivatives along the path, with steps as lanes. The costs' may be averaged over the guide."""
+    machine, points = stretch.expanding, 1 + 2 * (stretch.noises + stretch.states) * averaging
+    frame, total = machine.frames[0], stretch.steps * points
+    inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
+    load_step(machine, 0)
+    for first in range(0, total, EXPANSION_LANES):
+        live = min(EXPANSION_LANES, total - first)
+        step, point = first // points, first % points
+        for lane in range(live):
+            _fill_lane(stretch, step, point, inputs + lane, search.scratch)
+            step, point = (step, point + 1) if point + 1 < points else (step + 1, 0)
+        frame.lanes = (live + WIDTH - 1) & -WIDTH
+        execute(machine.body, frame, machine.uniforms)
+        step, point = first // points, first % points
+        for lane in range(live):
+            _take_lane(stretch, step, point, points, outputs + lane)
+            step, point = (step, point + 1) if point + 1 < points else (step + 1, 0)
+
+
+@inline
+def _solve(search: Search, averaging: int) -> None:
+    call(search.expand, (search.head, search, 0))
+    call(search.expand, (search.body, search, averaging))
+    search.damping = 0.0
+    call(search.look_back, (search,))
+
+
+@inline
+def _take_step(search: Search) -> bool:
+    for shortenings in range(_SHORTENINGS):
+        call(search.roll, (search, search, shortenings))
+        promised = _SUFFICIENT * _SHORTER**shortenings * search.decrease
+        rounding = _BELOW_ROUNDING if search.decrease < _BELOW_ROUNDING else 0.0
+        if search.scratch[0] < search.cost - promised + rounding:
+            accept(search)
+            return True
+    return False
+
+
+@Kernel
+def descend(search: Search, iterations: int) -> None:
+    """Newton steps, until less than `enough` is left to gain."""
+    search.status = Status.MOVING.value if abs(search.cost) < math.inf else Status.LOST.value
+    for _ in range(iterations):
+        if search.status != Status.MOVING.value:
+            return
+        _solve(search, 0)
+        while not search.definite and search.damping < _MOST_DAMPING:
+            search.damping = max(_FIRST_DAMPING, _MORE_DAMPING * search.damping)
+            call(search.look_back, (search,))
+        if search.definite and not search.damping and search.decrease < search.enough:
+            search.status = Status.AT_MODE.value
+        elif not (search.definite and _take_step(search)):
+            search.status = Status.LOST.value
+
+
+@Kernel
+def begin(search: Search, source: Search) -> None:
+    """Start on the path that the feedback of `source` leads to, which may be the search's own."""
+    call(search.roll, (search, source, -1))
+    accept(search)
+
+
+@Kernel
+def average(search: Search) -> None:
+    """Fit the guide to the whole of its own spread, and not to the mode alone, if that can be done."""
+    call(search.roll, (search, search, 0))
+    if not abs(search.scratch[0]) < math.inf:
+        return
+    call(search.look_forth, (search,))
+    cost = search.cost
+    accept(search)
+    _solve(search, 1)
+    if not search.definite:  # back to the old path, which is the trial now
+        search.scratch[0] = cost
+        accept(search)
+        _solve(search, 0)
+        search.status = search.status if search.definite else Status.LOST.value
+
+
+@inline
+def _write_look_ahead(body: Stretch, step: int, out: Floats, stride: int) -> Floats:
+    """For each state: its value on the path, the slope, and its row of the curvature."""
+    states, value, rows = body.following, value_at(body, step), record(body, body.path, step)
+    for a in range(states):
+        out[0], out[stride] = rows[body.state_rows[a]], -value[states * states + a]
+        for b in range(a + 1):
+            out[(2 + b) * stride] = -value[a * states + b] * (0.5 if a == b else 1.0)
+        out = out + (3 + a) * stride
+    return out
+
+
+@Kernel
+def write_guide(search: Search) -> None:
+    """The rows that `compiler.guiding.Steer` reads, in its order."""
+    body = search.body
+    for entry in range(-1, body.steps):
+        stretch, step = search.head if entry < 0 else body, max(entry, 0)
+        noises, states, stride = stretch.noises, stretch.states, stretch.guide_stride
+        out = stretch.guide + (stretch.series_rows * stride + step)
+        if entry >= 0:
+            out = _write_look_ahead(body, step, out, stride)
+        out, determinant = _write_look_ahead(body, entry + 1, out, stride), 0.0
+        for i in range(noises - stretch.steered, noises):
+            gains, spread = (
+                stretch.gains + (step * noises + i) * (states + 1),
+                stretch.spreads + (step * noises + i) * noises,
+            )
+            out[0] = noises_at(stretch, stretch.path, step)[i] + gains[states]
+            for a in range(states):
+                out[(1 + a) * stride] = gains[a]
+            for j in range(i, noises):
+                out[(1 + states + j - i) * stride] = spread[j]
+            out, determinant = (
+                out + (1 + states + noises - i) * stride,
+                determinant + math.log(spread[i]),
+            )
+        out[0] = determinant

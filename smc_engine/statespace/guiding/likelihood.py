@@ -1,0 +1,174 @@
+"""For fits: Laplace's approximation to the log-likelihood, and unbiased guided estimates of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smc_engine.kernels import guides, runs
+from smc_engine.kernels.guided_replicates import GuidedReplicates, work_on_guided
+from smc_engine.kernels.team import Team, share_out
+from smc_engine.results import Array
+from smc_engine.runtime import cores
+from smc_engine.runtime.control import UNLIMITED, Control, Cost
+from smc_engine.runtime.slicing import work_through
+from smc_engine.statespace.design import Design
+from smc_engine.statespace.guiding.search import MAX_ITERATIONS, Search, search_cost
+from smc_engine.statespace.guiding.stretches import step_calculus
+from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.methods import Shape
+from smc_engine.statespace.methods.guided import Guided
+from smc_engine.statespace.run import FilterRun
+
+# What is left to gain at a mode. The determinant errs by about its root, so differences need it small.
+_FOR_LAPLACE, _FOR_A_GUIDE = 1e-11, 1e-2
+_WARM_ITERATIONS = 4  # usual, for estimates of work
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """All are NaN, and the share is 0, where no mode was found or the filter failed."""
+
+    log_likelihoods: Array
+    least_ess_shares: Array  # of N, over the steps. Under about 0.1 the guide may have misled.
+    laplace: Array  # to about 0.1, since the search stops early
+
+
+class GuidedLikelihood:
+    """`method` comes from `methods.guided_form`. Call `anchor` at some θ, and then any of the rest.
+
+    `parameters` have a row for each θ, in the order of `Model.needed_parameters`. Every search starts
+    from the anchor's mode, so it is quickest near the anchor, and no result depends on the threads.
+    Nothing here raises a model's error: an invalid argument gives NaN, or goes unnoticed by `laplace`.
+    """
+
+    def __init__(self, method: Guided, data: Data) -> None:
+        self._method, self._data = method, data
+        self._calculi = step_calculus(method, True), step_calculus(method, False)
+        self._searches: list[Search] = []  # the anchor's, and then one for each thread
+        self._runs: list[FilterRun] = []
+
+    def _design(self, particles: int) -> Design:
+        return Design(
+            self._data,
+            self._method,
+            Shape(),
+            particles,
+            tracking=False,
+            last_only=True,
+            lenient=True,
+        )
+
+    def anchor_cost(self) -> Cost:
+        return search_cost(self._calculi[1], self._data.steps, starts=3, averagings=0)
+
+    def cost(self, count: int, particles: int = 0, averagings: int = 1) -> Cost:
+        """Of `estimate` or, with no particles, of `laplace`."""
+        body, steps = self._calculi[1], self._data.steps
+        one = search_cost(body, steps, 0, averagings * bool(particles))
+        one += Cost(_WARM_ITERATIONS * steps * body.step_seconds, 0)
+        one += self._design(particles).cost if particles else Cost(0, 0)
+        return Cost(count * one.seconds, (1 + min(count, cores.get_threads())) * one.bytes)
+
+    def _loaded(self, position: int, parameters: Sequence[float] | None = None) -> Search:
+        while len(self._searches) <= position:
+            self._searches.append(Search(*self._calculi, self._data.steps))
+            self._searches[-1].load((), (), self._data.table, 0, self._data.steps)
+        if parameters is not None:
+            self._searches[position].load(
+                parameters, parameters, self._data.table, 0, self._data.steps
+            )
+        return self._searches[position]
+
+    def anchor(
+        self,
+        parameters: Array,
+        random: np.random.Generator | None = None,
+        control: Control = UNLIMITED,
+    ) -> bool:
+        """Move the anchor to one θ. If that has no mode, return False and leave the anchor as it was.
+
+        Given `random`, the search starts cold and from several paths, and the mode must be the only
+        one. That is the test of whether the model suits a guide at all; pass it now and then.
+        """
+        anchored, search = bool(self._searches), self._loaded(1, parameters.tolist())
+        if random:
+            found = search.find_only(random, control)
+        else:
+            guides.begin(search.struct, self._searches[0].struct)
+            found = (anchored and search.descend(_FOR_LAPLACE, control)) or search.find(control)
+        if found := found and search.descend(_FOR_LAPLACE, control):
+            self._searches[:2], self._runs = self._searches[1::-1], []
+        return bool(found)
+
+    def laplace(self, parameters: Array, control: Control = UNLIMITED) -> Array:
+        """Smooth in θ to about 1e-6, so that differences with steps of 1e-4 or more give its slopes."""
+        return self._work(parameters, np.zeros(len(parameters), np.uint64), 0, 0, control).laplace
+
+    def estimate(
+        self,
+        parameters: Array,
+        keys: NDArray[np.uint64],
+        particles: int,
+        control: Control = UNLIMITED,
+        averagings: int = 1,
+    ) -> Estimates:
+        """One guided filter at each θ. An averaging takes about as long as 30 particles."""
+        return self._work(parameters, keys, particles, averagings, control)
+
+    def _filters(self, searches: Sequence[Search], particles: int) -> list[FilterRun]:
+        if self._runs and self._runs[0].design.count != particles:
+            self._runs = []
+        theta = dict.fromkeys(self._data.model.needed_parameters, 0.0)
+        for search in searches[len(self._runs) :]:
+            self._runs.append(FilterRun(self._design(particles), theta, key=0, members=1))
+            search.guide(self._runs[-1])
+        return self._runs
+
+    def _work(
+        self,
+        parameters: Array,
+        keys: NDArray[np.uint64],
+        particles: int,
+        averagings: int,
+        control: Control,
+    ) -> Estimates:
+        count = len(parameters)
+        members = max(1, min(cores.get_threads(), count))
+        searches = [self._loaded(1 + member) for member in range(members)]
+        for search in searches:
+            search.struct.enough = _FOR_A_GUIDE if particles else _FOR_LAPLACE
+            search.body.steps = self._data.steps
+        found = Estimates(np.full(count, np.nan), np.zeros(count), np.full(count, np.nan))
+        job = GuidedReplicates(
+            anchor=self._searches[0].struct,
+            searches=[search.struct for search in searches],
+            runs=[run.struct for run in self._filters(searches, particles)] if particles else [],
+            filtering=bool(particles),
+            solo=cores.SOLO,
+            iterations=MAX_ITERATIONS,
+            averagings=averagings,
+            parameter_count=parameters.shape[1],
+            parameters=np.ascontiguousarray(parameters, float),
+            keys=np.ascontiguousarray(keys),
+            laplace=found.laplace,
+            log_likelihoods=found.log_likelihoods,
+            least_ess=found.least_ess_shares,
+            **{
+                kernel: getattr(guides, kernel).address
+                for kernel in ("begin", "descend", "average", "write_guide")
+            },
+            start=runs.start.address,
+            advance=runs.advance.address,
+        )
+
+        def work(team: Team, first: int, end: int) -> int:
+            job.first = first
+            share_out(team, work_on_guided.address, job, end - first)
+            return end
+
+        seconds = self.cost(1, particles, averagings).seconds
+        work_through(range(count), seconds, work, control, members=members, fewest=members)
+        found.least_ess_shares[:] /= max(1, particles)
+        return found

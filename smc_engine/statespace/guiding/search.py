@@ -1,0 +1,155 @@
+"""Searches for a guide from a cold start, and for other modes that it would miss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smc_engine.kernels import guides, riccati
+from smc_engine.kernels.guides import Status
+from smc_engine.kernels.riccati import Stretch
+from smc_engine.results import Array
+from smc_engine.runtime.control import Control, Cost
+from smc_engine.runtime.machines import feed
+from smc_engine.runtime.slicing import SLICE_SECONDS
+from smc_engine.statespace.guiding.stretches import Calculus
+from smc_engine.statespace.run import FilterRun
+
+# A cold start on a long series ends at a poor local mode, so the horizon grows by this factor.
+_FIRST_HORIZON, _GROWTH = 4, 3
+_ROUGHLY, _CLOSELY = 0.5, 1e-4  # what is left to gain, in log-density, on the way and at the end
+MAX_ITERATIONS = 60
+_USUAL_ITERATIONS = 12  # over the whole series, for estimates of work
+# Two searches found different modes if some noise differs by this many prior sds,
+_OTHER_MODE = 0.25
+_NEGLIGIBLE_COST = 20.0  # and a mode does not matter if it costs this much more at each such step
+_SCATTER = 1.5  # of the starts that look for other modes, in prior sds
+
+
+@dataclass(frozen=True)
+class _Mode:
+    noises: tuple[Array, Array]  # before the steps, and in them
+    cost: float
+
+    def rivals(self, other: "_Mode") -> bool:
+        gaps = (
+            np.abs(a - b).max(axis=1, initial=0)
+            for a, b in zip(self.noises, other.noises, strict=True)
+        )
+        apart = sum(int(np.count_nonzero(gap > _OTHER_MODE)) for gap in gaps)
+        return apart > 0 and self.cost - other.cost < _NEGLIGIBLE_COST * apart
+
+
+def _noises(stretch: Stretch) -> Array:
+    """Those of its path. The kernels trade the path and the trial back and forth."""
+    current = stretch.pointer("path") == stretch.path.ctypes.data
+    path: Array = stretch.path if current else stretch.trial
+    return path[1 : stretch.steps + 1, stretch.rows + 1 :]
+
+
+def search_cost(body: Calculus, steps: int, starts: int, averagings: int) -> Cost:
+    passes = _USUAL_ITERATIONS * starts + averagings * (2 + body.size / 2)
+    return Cost(passes * (steps * body.step_seconds + 2e-5), (steps + 64) * body.step_bytes)
+
+
+class Search:
+    """Holds one path and its guide, over up to `capacity` steps. Call `load` first."""
+
+    def __init__(self, head: Calculus, body: Calculus, capacity: int) -> None:
+        self.head, self.body, self._step_seconds = (
+            head.allocate(1),
+            body.allocate(capacity),
+            body.step_seconds,
+        )
+        size = max(head.size, body.size)
+        self.struct = riccati.Search(
+            head=self.head,
+            body=self.body,
+            scratch=np.zeros((size + 2) * size + len(body.steering.states) + 1),
+            look_back=riccati.look_back.address,
+            look_forth=riccati.look_forth.address,
+            roll=guides.roll.address,
+            expand=guides.expand.address,
+        )
+        self._steps = capacity
+
+    def load(
+        self,
+        head: Sequence[float],
+        parameters: Sequence[float],
+        series: Array,
+        first: int,
+        steps: int,
+    ) -> None:
+        """`series` is a table with its spare entries, and `head` the parameters of what comes before."""
+        body = self.body
+        for stretch, values in (self.head, head), (body, parameters):
+            feed(stretch.rolling, values, series)
+            feed(stretch.expanding, values, series)
+        body.series, body.series_stride, body.first, self._steps = (
+            series,
+            series.shape[1],
+            first,
+            steps,
+        )
+        body.steps = steps
+        body.guide[: len(series), :steps] = series[:, first : first + steps]
+
+    def descend(self, enough: float, control: Control) -> bool:
+        """From the present path. Whether it ends at a mode."""
+        struct, seconds = self.struct, self.body.steps * self._step_seconds
+        struct.enough, at_once = enough, int(np.clip(SLICE_SECONDS / seconds, 1, MAX_ITERATIONS))
+        for _ in range(0, MAX_ITERATIONS, at_once):
+            guides.descend(struct, at_once)
+            control.on_progress(0)
+            if struct.status != Status.MOVING:
+                break
+        return bool(struct.status == Status.AT_MODE)
+
+    def _mode_from(self, noises: Sequence[Array | float], control: Control) -> _Mode | None:
+        self.body.steps = steps = self._steps
+        for stretch, start in zip((self.head, self.body), noises, strict=True):
+            stretch.gains[: stretch.steps] = 0
+            for path in stretch.path, stretch.trial:
+                path[: stretch.steps + 1] = 0
+                path[1 : stretch.steps + 1, stretch.rows + 1 :] = start
+        horizon = _FIRST_HORIZON
+        while True:
+            last = 2 * horizon > steps
+            self.body.steps = steps if last else horizon
+            guides.begin(self.struct, self.struct)
+            if not self.descend(_CLOSELY if last else _ROUGHLY, control):
+                return None
+            if last:
+                return _Mode(
+                    (_noises(self.head).copy(), _noises(self.body).copy()), self.struct.cost
+                )
+            horizon *= _GROWTH
+
+    def find(self, control: Control) -> bool:
+        """Whether there is a smooth mode to be found from the prior's own."""
+        return self._mode_from((0.0, 0.0), control) is not None
+
+    def find_only(self, random: np.random.Generator, control: Control) -> bool | None:
+        """As `find`, but None if a search from a random path or its opposite ends at another mode."""
+        shapes = (1, self.head.noises), (self._steps, self.body.noises)
+        starts = [_SCATTER * random.standard_normal(shape) for shape in shapes]
+        others = [self._mode_from([sign * part for part in starts], control) for sign in (1, -1)]
+        if not (mode := self._mode_from((0.0, 0.0), control)):
+            return False
+        return None if any(other and other.rivals(mode) for other in others) else True
+
+    def write(self, averagings: int, control: Control) -> bool:
+        """Fill the tables with the guide around the mode. False if it has none."""
+        for _ in range(averagings):
+            guides.average(self.struct)
+            control.on_progress(0)
+            if self.struct.status != Status.AT_MODE:
+                return False
+        guides.write_guide(self.struct)
+        return True
+
+    def guide(self, run: FilterRun) -> None:
+        """Have a run of a guided method read the tables that `write` fills."""
+        for sweep, stretch in (run.struct.start, self.head), (run.struct.update, self.body):
+            feed(sweep.machine, (), stretch.guide)

@@ -1,0 +1,80 @@
+"""Guides over a whole series: Laplace's approximation, the likelihood and the smoother."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from smc_engine import DEFAULT_LIMITS
+from smc_engine.runtime.seeds import draw_keys
+from smc_engine.statespace.guiding.likelihood import GuidedLikelihood
+from smc_engine.statespace.inputs import resolve_inputs
+from smc_engine.statespace.methods import choose_method, guided_form
+from tests import oracles
+from tests.oracles import VOLATILITY
+
+
+def returns(steps, seed=1):
+    random, x = np.random.default_rng(seed), np.zeros(steps)
+    for t in range(steps):
+        x[t] = 0.98 * x[t - 1] + 0.16 * random.normal()
+    return 0.7 * np.exp(x / 2) * random.normal(size=steps)
+
+
+def anchored(model, theta, series, method="auto"):
+    data, named = resolve_inputs(model, theta, series, None, DEFAULT_LIMITS)
+    likelihood = GuidedLikelihood(guided_form(choose_method(method, data)), data)
+    row = np.array([named[name] for name in data.model.needed_parameters])
+    assert likelihood.anchor(row, np.random.default_rng(1))
+    return likelihood, row
+
+
+def estimates(likelihood, row, count=40, particles=200):
+    keys = draw_keys(np.random.default_rng(2), count)
+    return likelihood.estimate(np.tile(row, (count, 1)), keys, particles).log_likelihoods
+
+
+def test_a_guide_is_perfect_for_a_linear_model():
+    model = """
+        a[0] ~ normal(1, 3)
+        b[0] ~ normal(0, 1)
+        a[t] ~ normal(a[t-1] + b[t-1], 0.5)
+        b[t] = 0.7 * b[t-1]
+        y[t] ~ normal(a[t] - b[t], 0.01)
+    """
+    series = np.random.default_rng(3).normal(size=30).cumsum()
+    series[[0, 11, 12, 29]] = np.nan
+    exact = oracles.kalman(
+        series, [[1, 1], [0, 0.7]], np.diag([0.25, 0]), [1, -1], 1e-4, [1, 0], np.diag([9, 1])
+    )
+    likelihood, row = anchored(model, {}, series, "bootstrap")
+    assert likelihood.laplace(row[None]) == pytest.approx(exact.log_likelihood, abs=1e-7)
+    assert estimates(likelihood, row, 3, 8) == pytest.approx(exact.log_likelihood, abs=1e-7)
+
+
+def test_laplace_matches_the_dense_formula_away_from_its_anchor():
+    series, (phi, sigma, beta) = returns(40), (0.7, 0.5, 1.3)
+    lags = np.abs(np.subtract.outer(range(40), range(40)))
+    prior = stats.multivariate_normal(cov=sigma**2 / (1 - phi**2) * phi**lags)
+    precision = np.linalg.inv(prior.cov)
+
+    def bends(x):
+        return 0.5 * (series / beta) ** 2 * np.exp(-x)
+
+    mode = optimize.fsolve(lambda x: precision @ x + 0.5 - bends(x), np.zeros(40), xtol=1e-12)
+    joint = prior.logpdf(mode) + stats.norm.logpdf(series, 0, beta * np.exp(mode / 2)).sum()
+    dense = joint - 0.5 * np.linalg.slogdet((precision + np.diag(bends(mode))) / 2 / np.pi)[1]
+    likelihood, _ = anchored("stochastic-volatility", VOLATILITY, series)
+    assert likelihood.laplace(np.array([[phi, sigma, beta]])) == pytest.approx(dense, abs=1e-5)
+
+
+def test_guided_estimates_are_unbiased_on_any_number_of_threads(threads):
+    series = returns(150)
+    series[70] = 40
+    likelihood, row = anchored("stochastic-volatility", VOLATILITY, series)
+    threads(1)
+    found = estimates(likelihood, row)
+    threads(2)
+    assert np.array_equal(found, estimates(likelihood, row))
+    ratios = np.exp(found - oracles.volatility(series, **VOLATILITY).log_likelihood)
+    assert ratios.std() < 0.05
+    assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
