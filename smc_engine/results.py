@@ -44,6 +44,11 @@ class Summary:
     se: Array  # of the mean
     sd: Array
     quantiles: Mapping[float, Array]
+    quantiles_se: Mapping[float, Array]
+    # Of predictions and forecasts: the mean beyond each quantile, on its nearer side.
+    shortfall: Mapping[float, Array] | None = None
+    shortfall_se: Mapping[float, Array] | None = None
+    pit: Array | None = None  # of a predicted observation: the chance of a lower one
 
     def starting_with(self, value: float, steps: int) -> "Summary":
         """With `value` in place of everything that it says of the first `steps`."""

@@ -48,7 +48,8 @@ def test_nothing_uses_an_observation_before_its_time(method):
         )
         for last in (0.1, -3)
     )
-    np.testing.assert_equal(vars(first.predicted["y"]), vars(second.predicted["y"]))
+    np.testing.assert_equal(*(vars(r.predicted["y"]) | {"pit": 0} for r in (first, second)))
+    np.testing.assert_array_equal(first.predicted["y"].pit[:-1], second.predicted["y"].pit[:-1])
     np.testing.assert_array_equal(first.filtered["x"].mean[:-1], second.filtered["x"].mean[:-1])
     assert first.filtered["x"].mean[-1] < second.filtered["x"].mean[-1]
 
@@ -95,6 +96,8 @@ def test_a_series_in_parts_gives_identical_numbers(post, options):
         for field in "mean", "se", "sd":
             joined = [value for part in parts for value in part[group][name][field]]
             assert joined == whole[group][name][field]
+    joined = [value for part in parts for value in part["predicted"]["y"]["pit"]]
+    assert joined == whole["predicted"]["y"]["pit"]
 
 
 def test_resuming_a_model_whose_draws_need_rejection():

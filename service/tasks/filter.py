@@ -12,6 +12,7 @@ from service.tasks.schema import (
 )
 from service.tasks.statespace import (
     Columns,
+    Prediction,
     SeriesAnswer,
     SeriesRequest,
     Summary,
@@ -59,9 +60,9 @@ class FilterResponse(SeriesAnswer):
     ess: Numbers
     """The effective sample size after each observation."""
     filtered: dict[str, Summary]
-    predicted: Omitted[dict[str, Summary]] = None
-    forecast: Omitted[dict[str, Summary]] = None
-    forecast_cumulative: Omitted[dict[str, Summary]] = None
+    predicted: Omitted[dict[str, Prediction]] = None
+    forecast: Omitted[dict[str, Prediction]] = None
+    forecast_cumulative: Omitted[dict[str, Prediction]] = None
     checkpoint: Omitted[str] = None
 
 

@@ -83,6 +83,19 @@ class Summary(Part):
     sd: Numbers
     """The spread of the distribution itself."""
     quantiles: ByLevel[Numbers]
+    quantiles_se: ByLevel[Numbers]
+    """The Monte Carlo standard error of each quantile."""
+
+
+class Prediction(Summary):
+    """A variable's distribution before it is seen."""
+
+    shortfall: Omitted[ByLevel[Numbers]] = None
+    """The mean beyond each quantile: below it for a level up to 0.5, and otherwise above it."""
+    shortfall_se: Omitted[ByLevel[Numbers]] = None
+    pit: Omitted[Numbers] = None
+    """In `predicted`: the chance of a value below the observed one, randomized for counts.
+    Under a right model these are independent and uniform."""
 
 
 class FileRequest(Request):

@@ -9,7 +9,7 @@ from smc_engine.kernels.evaluation import copy
 from smc_engine.kernels.jit import Kernel, inline
 from smc_engine.kernels.machine import TABLE_STEPS, Area, Machine, load_step, point, run_block
 from smc_engine.kernels.packs import WIDTH, load, multiply_add, splat, store, total, truncate
-from smc_engine.kernels.reports import Report, write_moments, write_quantiles
+from smc_engine.kernels.reports import Report, order_by_batch, write_moments, write_quantiles
 from smc_engine.kernels.selection import Scratch
 from smc_engine.kernels.streams import derive, start_stream, uniform
 from smc_engine.kernels.structs import Floats, Indices, Integers, Key, Struct
@@ -119,7 +119,7 @@ def step_back(job: Backward, block: int, member: int) -> None:
     point(frame, Area.OUTPUT.value, out, capacity)
     run_block(job.machine, frame, derive(key, 1))
     won, per_batch = out + job.report.variables * capacity, 1.0 / (layout.batch_cells * layout.cell)
-    batches = ancestors  # each entry is free once it has been read
+    batches = job.report.batch_numbers + block * lanes
     for i in range(lanes):
         position, ancestor = positions[i], ancestors[i]
         positions[i] = ancestor + (rivals[i] - ancestor) * int(won[i])
@@ -177,5 +177,6 @@ def retreat(job: Backward, team: Team, until: int) -> None:
                 value = job.values[variable * layout.capacity + job.kept[path]]
                 job.paths[(variable * job.kept_count + path) * report.steps + job.index] = value
         if report.quantiles.level_count:
+            order_by_batch(layout, report, job.values)
             write_quantiles(report, job.values, job.index, team)
         job.index -= 1

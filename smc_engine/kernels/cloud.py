@@ -1,6 +1,7 @@
 """Weighted particles, cut into blocks that threads work on and batches that give error bars."""
 
 import math
+from enum import IntEnum
 
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import (
@@ -10,6 +11,7 @@ from smc_engine.kernels.packs import (
     load,
     multiply_add,
     running_total,
+    select,
     splat,
     store,
     total,
@@ -21,6 +23,14 @@ from smc_engine.kernels.vector_math import exp_of_weight
 # 2^-40. A block's running totals are then exact, and a weight of zero never advances them.
 GRID = 2.0**12
 _NEGLIGIBLE = -40.0
+
+
+class Even(IntEnum):
+    """What keeps an equal weight whatever is observed, since each has a θ of its own."""
+
+    NOTHING = 0
+    ISLANDS = 1
+    LANES = 2
 
 
 class Layout(Struct):
@@ -37,6 +47,7 @@ class Layout(Struct):
     cell: int  # the shorter of a block and a batch; it divides the longer
     batch_cells: int
     batches: int
+    even: int
 
 
 class Cloud(Struct):
@@ -49,10 +60,24 @@ class Cloud(Struct):
     squares: Floats
     shares: Floats  # the normalized weight of one unit
     before: Floats  # the normalized weight of all earlier blocks
+    surplus: Floats  # the normalized weight that evening out has just taken
     # For each island, its normalized weight:
     masses: Floats
     log_total: float
     ess: float
+
+
+@inline
+def _even_lanes(log_weights: Floats, lanes: int, peak: float) -> float:
+    """Give the lanes that have weight their mean weight, and return its logarithm."""
+    whole, alive = splat(0.0), splat(0.0)
+    for i in range(0, lanes, WIDTH):
+        whole += exp_of_weight(at_least(load(log_weights, i) - peak, _NEGLIGIBLE))
+        alive += select(load(log_weights, i) > -math.inf, 1.0, 0.0)
+    log_mean = peak + math.log(total(whole) / total(alive))
+    for i in range(0, lanes, WIDTH):
+        store(log_weights, i, select(load(log_weights, i) > -math.inf, log_mean, -math.inf))
+    return log_mean
 
 
 @inline
@@ -64,6 +89,8 @@ def weigh_block(layout: Layout, cloud: Cloud, block: int, weights: Floats) -> No
     for i in range(0, lanes, WIDTH):
         peaks = at_least(load(log_weights, i), peaks)
     peak = largest(peaks)
+    if layout.even == Even.LANES.value and peak > -math.inf:
+        peak = _even_lanes(log_weights, lanes, peak)
     for i in range(0, lanes, WIDTH):
         # In a block with no weight the difference is NaN, which `at_least` replaces too.
         behind = at_least(load(log_weights, i) - peak, _NEGLIGIBLE)
@@ -80,8 +107,7 @@ def weigh_block(layout: Layout, cloud: Cloud, block: int, weights: Floats) -> No
 
 
 @inline
-def normalize(layout: Layout, cloud: Cloud) -> None:
-    """Put the blocks on one scale. `log_total` is -inf if no particle has weight."""
+def _share_out(layout: Layout, cloud: Cloud) -> None:
     shares, totals, log_units = cloud.shares, cloud.totals, cloud.log_units
     peak = -math.inf
     for block in range(layout.blocks):
@@ -106,6 +132,39 @@ def normalize(layout: Layout, cloud: Cloud) -> None:
             mass += shares[block] * totals[block]
         cloud.masses[island] = mass
         before += mass
+
+
+@inline
+def _even_out(layout: Layout, cloud: Cloud, first: int, end: int) -> None:
+    """Give these blocks together the share of the weight that they have of the particles."""
+    peak, mass, live = -math.inf, 0.0, 0
+    for block in range(first, end):
+        peak, live = max(peak, cloud.log_units[block]), live + layout.live[block]
+    if peak == -math.inf:
+        return
+    for block in range(first, end):
+        mass += math.exp(cloud.log_units[block] - peak) * cloud.totals[block]
+    shift = cloud.log_total - peak + math.log(live / (layout.count * mass))
+    for block in range(first, end):
+        cloud.log_units[block] += shift
+    for i in range(first * layout.lanes, end * layout.lanes, WIDTH):
+        store(cloud.log_weights, i, load(cloud.log_weights, i) + shift)
+
+
+@inline
+def normalize(layout: Layout, cloud: Cloud) -> None:
+    """Put the blocks on one scale. `log_total` is -inf if no particle has weight."""
+    _share_out(layout, cloud)
+    if layout.even == Even.NOTHING.value or cloud.log_total == -math.inf:
+        return
+    for block in range(layout.blocks):
+        cloud.surplus[block] = cloud.shares[block] * cloud.totals[block]
+    size = layout.island_blocks if layout.even == Even.ISLANDS.value else 1
+    for first in range(0, layout.blocks, size):
+        _even_out(layout, cloud, first, first + size)
+    _share_out(layout, cloud)
+    for block in range(layout.blocks):
+        cloud.surplus[block] -= cloud.shares[block] * cloud.totals[block]
 
 
 @inline

@@ -6,7 +6,7 @@ estimate the variance that the window adds. Islands are independent for good, so
 anew, and the same sum is then the variance of an average of independent runs.
 """
 
-from smc_engine.kernels.cloud import Cloud, Layout, mass_before
+from smc_engine.kernels.cloud import Cloud, Even, Layout, mass_before
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.selection import Selection, offspring_before
 from smc_engine.kernels.structs import Floats, Integers, Struct
@@ -52,4 +52,6 @@ def add_gains(lineages: Lineages, layout: Layout, cloud: Cloud) -> float:
         lineages.gains[batch] += share - lineages.shares[batch]
         lineages.shares[batch] = share
         squares += share * share
+    for block in range(layout.blocks if layout.even == Even.ISLANDS.value else 0):
+        lineages.gains[block // layout.batch_cells] += cloud.surplus[block]
     return 1.0 / squares

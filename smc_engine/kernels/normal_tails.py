@@ -49,7 +49,7 @@ _MILLS = _fit_mills_ratio()
 
 
 @inline
-def _mills_ratio(z: Pack) -> Pack:
+def mills_ratio(z: Pack) -> Pack:
     """The mass beyond z ≥ 0 over the density at z."""
     return polynomial(1.0 - 2.0 * _PIVOT / (z + _PIVOT), _MILLS) / (z + 1.0)
 
@@ -65,7 +65,7 @@ def cdf(x: Pack) -> Pack:
     z = select(absolute(x) > 40.0, 40.0, absolute(x))
     square = z * z
     lost = exact_multiply_add(z, z, -square)  # which the exponential would magnify
-    scaled = _mills_ratio(z) * multiply_add(lost, -0.5, 1.0) * (1 / math.sqrt(2 * math.pi))
+    scaled = mills_ratio(z) * multiply_add(lost, -0.5, 1.0) * (1 / math.sqrt(2 * math.pi))
     tail = scaled * exp(-0.5 * square)
     return select(x < 0.0, tail, 1.0 - tail)
 
@@ -89,7 +89,7 @@ def strip(start: Pack, width: Pack) -> Pack:
     empty, mass = width == 0.0, splat(0.0)
     narrow = (width * (start + 1.0) < _NARROW) & ~empty
     if any_of(~narrow & ~empty):
-        mass = _mills_ratio(start) - _fall(start, width) * _mills_ratio(start + width)
+        mass = mills_ratio(start) - _fall(start, width) * mills_ratio(start + width)
     if any_of(narrow):
         mass = select(narrow, _narrow_strip(start, width), mass)
     return select(empty, 0.0, mass)
@@ -98,13 +98,13 @@ def strip(start: Pack, width: Pack) -> Pack:
 @inline
 def strip_quantile(start: Pack, width: Pack, share: Pack) -> Pack:
     """How far from a strip's start the point lies that has `share` of the strip's mass beyond it."""
-    whole, past = _mills_ratio(start), _fall(start, width) * _mills_ratio(start + width)
+    whole, past = mills_ratio(start), _fall(start, width) * mills_ratio(start + width)
     beyond = multiply_add(share, whole - past, past)
     # The tail's logarithm is nearly a parabola. Start at that one's root, and take Halley's steps.
     drop = at_least(log(whole / beyond), 0.0) * whole
     offset = 2.0 * drop / (1.0 + sqrt(multiply_add(1.7 * drop, whole, 1.0)))
     for _ in range(2):
-        ratio = _mills_ratio(start + offset)
+        ratio = mills_ratio(start + offset)
         step = (log(ratio / beyond) - offset * multiply_add(0.5, offset, start)) * ratio
         bend = at_most(at_least(1.0 / ratio - (start + offset), 0.0), ratio)
         offset += step / multiply_add(0.5 * step, bend, 1.0)

@@ -1,8 +1,6 @@
 """Weighted quantiles in O(N), which leave the particles in their order."""
 
-import math
-
-from smc_engine.kernels.jit import Kernel, inline
+from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import WIDTH, at_least, at_most, load, splat, store, total, truncate
 from smc_engine.kernels.structs import Floats, Indices, Integers, Struct
 
@@ -12,27 +10,14 @@ MAX_BUCKETS = 2048
 class QuantileScratch(Struct):
     """One thread's working space."""
 
-    buckets: Indices  # each particle's, and later the ends of runs
+    buckets: Indices  # each particle's
+    ends: Indices  # of the runs that a bucket is cut into
     masses: Floats  # each bucket's weight,
     sizes: Integers  # and its number of particles
     places: Integers  # where a wanted bucket's next particle goes
     values: Floats
     weights: Floats
-
-
-class Quantiles(Struct):
-    levels: Floats  # ascending
-    level_count: int
-    weights: Floats  # normalized
-    count: int  # a multiple of WIDTH
-    scratch: list[QuantileScratch]
-    # For each variable:
-    values: Floats
-    rows: Integers
-    means: Floats  # `stride` apart, like `sds`; `results` has a row for each level too
-    sds: Floats
-    results: Floats
-    stride: int
+    last: int  # the last bucket that holds a particle
 
 
 @inline
@@ -61,7 +46,7 @@ def _mass(weights: Floats, low: int, high: int) -> float:
 @inline
 def _split(scratch: QuantileScratch, low: int) -> None:
     """Cut the run that starts at `low` in two, about the median of three of its values."""
-    values, ends = scratch.values, scratch.buckets
+    values, ends = scratch.values, scratch.ends
     high = ends[low]
     # Places that no order of the particles is likely to favour.
     a, b = values[low + int(0.17 * (high - low))], values[low + int(0.53 * (high - low))]
@@ -84,28 +69,38 @@ def _bucket_of(masses: Floats, last: int, level: float) -> tuple[int, float]:
     return bucket, level
 
 
-@Kernel
-def find_quantiles(job: Quantiles, variable: int, member: int) -> None:
-    """A histogram finds each quantile's bucket; only those buckets are then searched."""
-    scratch, count, weights = job.scratch[member], job.count, job.weights
-    values = job.values + job.rows[variable] * count
-    buckets, masses, sizes, places = scratch.buckets, scratch.masses, scratch.sizes, scratch.places
-    mean, sd = job.means[variable * job.stride], job.sds[variable * job.stride]
+@inline
+def fill_buckets(
+    scratch: QuantileScratch, values: Floats, weights: Floats, count: int, mean: float, sd: float
+) -> None:
+    """A histogram, which finds each quantile's bucket. `count` is a multiple of WIDTH."""
+    buckets, masses, sizes = scratch.buckets, scratch.masses, scratch.sizes
     size = min(MAX_BUCKETS, count // WIDTH + 1)
     scale = size / (7.0 * sd)
     for i in range(0, count, WIDTH):
         position = (load(values, i) - mean) * scale + 0.5 * size
         store(buckets, i, truncate(at_most(at_least(position, 0.0), size - 1)))
     for bucket in range(size):
-        masses[bucket], sizes[bucket], places[bucket] = 0.0, 0, -1
+        masses[bucket], sizes[bucket] = 0.0, 0
     for i in range(count):
         masses[buckets[i]] += weights[i]
         sizes[buckets[i]] += weights[i] > 0.0
-    last, taken = size - 1, 0
-    while not sizes[last]:
-        last -= 1
-    for level in range(job.level_count):
-        bucket, _ = _bucket_of(masses, last, job.levels[level])
+    scratch.last = size - 1
+    while not sizes[scratch.last]:
+        scratch.last -= 1
+
+
+@inline
+def search_buckets(
+    scratch: QuantileScratch, values: Floats, weights: Floats, count: int, levels: Floats, many: int
+) -> None:
+    """Replace `many` ascending `levels` by their quantiles. Only their buckets are searched."""
+    buckets, masses, sizes, places = scratch.buckets, scratch.masses, scratch.sizes, scratch.places
+    last, taken = scratch.last, 0
+    for bucket in range(min(MAX_BUCKETS, count // WIDTH + 1)):
+        places[bucket] = -1
+    for level in range(many):
+        bucket, _ = _bucket_of(masses, last, levels[level])
         if places[bucket] < 0:
             places[bucket], taken = taken, taken + sizes[bucket]
     for i in range(count):
@@ -115,9 +110,9 @@ def find_quantiles(job: Quantiles, variable: int, member: int) -> None:
             places[buckets[i]] = place + 1
     # A bucket is a row of runs, each below the next. `ends` has each run's end at its start, negated
     # if its values are all equal. The levels share the cuts, since heavy tails put all in one bucket.
-    ends, current, low, before, mass = buckets, -1, 0, 0.0, 0.0
-    for level in range(job.level_count):
-        bucket, rest = _bucket_of(masses, last, job.levels[level])
+    ends, current, low, before, mass = scratch.ends, -1, 0, 0.0, 0.0
+    for level in range(many):
+        bucket, rest = _bucket_of(masses, last, levels[level])
         if bucket != current:
             current, low, before = bucket, places[bucket] - sizes[bucket], 0.0
             ends[low], mass = places[bucket], masses[bucket]
@@ -129,5 +124,4 @@ def find_quantiles(job: Quantiles, variable: int, member: int) -> None:
             else:
                 break
             mass = _mass(scratch.weights, low, abs(ends[low]))
-        row = variable * job.level_count + level
-        job.results[row * job.stride] = scratch.values[low] if mean == mean else math.nan
+        levels[level] = scratch.values[low]

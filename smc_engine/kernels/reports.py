@@ -9,8 +9,8 @@ import math
 from smc_engine.kernels.cloud import Cloud, Layout
 from smc_engine.kernels.jit import inline
 from smc_engine.kernels.packs import WIDTH, load, multiply_add, select, shifted, splat, store, total
-from smc_engine.kernels.quantiles import Quantiles
-from smc_engine.kernels.structs import Floats, Integers, Struct
+from smc_engine.kernels.structs import Floats, Indices, Integers, Struct
+from smc_engine.kernels.tails import Tails
 from smc_engine.kernels.team import Team, for_each
 
 
@@ -23,9 +23,10 @@ class Report(Struct):
     sds: Floats
     steps: int
     quantile_results: Floats
-    quantiles: Quantiles
-    find_quantiles: int
+    quantiles: Tails
+    find_tails: int
     ranked: int  # the first so many variables get quantiles
+    batch_numbers: Indices  # each particle's, where batches are not contiguous
     # What the blocks hand in, in their own units:
     cell_weights: Floats
     cell_sums: Floats  # a row for each variable, like `scatters`
@@ -103,12 +104,34 @@ def _combine_blocks(
 
 
 @inline
+def order_by_batch(layout: Layout, report: Report, values: Floats) -> None:
+    """Bring together equally weighted particles that have the same `batch_numbers`."""
+    job, places = report.quantiles, report.batch_numbers
+    ends, spare, start = job.ends, job.scratch[0].search.values, 0
+    for batch in range(layout.batches):
+        ends[batch] = 0
+    for i in range(layout.count):
+        ends[places[i]] += 1
+    for batch in range(layout.batches):
+        ends[batch], start = start, start + ends[batch]
+    for i in range(layout.count):
+        batch = places[i]
+        places[i], ends[batch] = ends[batch], ends[batch] + 1
+    for variable in range(report.ranked):
+        row = values + report.rows[variable] * layout.capacity
+        for i in range(layout.count):
+            spare[places[i]] = row[i]
+        for i in range(layout.count):
+            row[i] = spare[i]
+
+
+@inline
 def write_quantiles(report: Report, values: Floats, index: int, team: Team) -> None:
     """Needs the step's means and sds, and the weights in `report.quantiles`."""
     job = report.quantiles
     job.values, job.results = values, report.quantile_results + index
     job.means, job.sds = report.means + index, report.sds + index
-    for_each(team, report.find_quantiles, job, report.ranked)
+    for_each(team, report.find_tails, job, report.ranked)
 
 
 @inline

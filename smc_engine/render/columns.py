@@ -8,12 +8,20 @@ from smc_engine.render.plain import Json
 Column = tuple[str, Sequence[Any]]  # a short one ends in empty cells
 
 _OWN_NAMES = ("t", "index", "part", "ess", "log_likelihood_step", "reliable")
+_BY_LEVEL = {
+    "quantiles": "q{}",
+    "quantiles_se": "q{}.se",
+    "shortfall": "shortfall{}",
+    "shortfall_se": "shortfall{}.se",
+}
 
 
 def flat(summary: Json) -> dict[str, Any]:
-    """A summary's members, with each quantile as one of them, such as "q0.05"."""
-    quantiles = {f"q{level}": value for level, value in summary.get("quantiles", {}).items()}
-    return {name: value for name, value in summary.items() if name != "quantiles"} | quantiles
+    """A summary's members, with one for each level of those that have levels, such as "q0.05"."""
+    members = {name: value for name, value in summary.items() if name not in _BY_LEVEL}
+    for name, pattern in _BY_LEVEL.items():
+        members |= {pattern.format(level): value for level, value in summary.get(name, {}).items()}
+    return members
 
 
 def summary_columns(summaries: Json | None, suffix: str = "") -> dict[str, list[Any]]:

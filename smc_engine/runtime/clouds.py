@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.kernels import selection
-from smc_engine.kernels.cloud import Cloud, Layout
+from smc_engine.kernels.cloud import Cloud, Even, Layout
 from smc_engine.kernels.packs import WIDTH, whole_packs
-from smc_engine.kernels.quantiles import MAX_BUCKETS, Quantiles, QuantileScratch, find_quantiles
+from smc_engine.kernels.quantiles import MAX_BUCKETS, QuantileScratch
 from smc_engine.kernels.reports import Report
 from smc_engine.kernels.selection import Scheme, Scratch, Selection
 from smc_engine.kernels.streams import STREAM_WORDS
 from smc_engine.kernels.structs import aligned
+from smc_engine.kernels.tails import Measure, Tails, TailScratch, find_tails
 from smc_engine.results import Array, Summary
 
 SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
@@ -21,7 +23,7 @@ SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
 ISLANDS = 16
 # The layout decides which random numbers each particle gets, so it never depends on the threads.
 _LONGEST_BLOCK = 704
-_NO_QUANTILES = Quantiles()
+_NO_QUANTILES = Tails()
 
 
 def _divide_up(count: int, size: int) -> int:
@@ -29,8 +31,14 @@ def _divide_up(count: int, size: int) -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def lay_out(count: int, islands: int = 1, batches: int = 1, shortest_block: int = WIDTH) -> Layout:
-    """`count` particles in about `batches` batches, or in `islands` that are a batch each."""
+def lay_out(
+    count: int,
+    islands: int = 1,
+    batches: int = 1,
+    shortest_block: int = WIDTH,
+    even: Even = Even.NOTHING,
+) -> Layout:
+    """`count` particles in about `batches` batches, or in `islands` that make up `ISLANDS` at most."""
     counts = count // islands + (np.arange(islands) < count % islands)
     largest, smallest = int(counts[0]), int(counts[-1])
     batch = max(shortest_block, whole_packs(_divide_up(largest, batches if islands == 1 else 1)))
@@ -45,7 +53,7 @@ def lay_out(count: int, islands: int = 1, batches: int = 1, shortest_block: int 
     else:
         while _divide_up(smallest, lanes) < _divide_up(largest, lanes):  # no block may be empty
             lanes = cell = lanes + WIDTH
-        batch_cells = _divide_up(largest, lanes)
+        batch_cells = _divide_up(largest, lanes) * _divide_up(islands, ISLANDS)
     island_blocks = _divide_up(largest, lanes)
     return Layout(
         count=count,
@@ -58,7 +66,8 @@ def lay_out(count: int, islands: int = 1, batches: int = 1, shortest_block: int 
         capacity=islands * island_blocks * lanes,
         cell=cell,
         batch_cells=batch_cells,
-        batches=_divide_up(count, batch_cells * cell) if islands == 1 else islands,
+        batches=_divide_up(count, batch_cells * cell) if islands == 1 else min(islands, ISLANDS),
+        even=even,
     )
 
 
@@ -68,14 +77,14 @@ def live_lanes(layout: Layout) -> NDArray[np.bool_]:
 
 
 def new_cloud(layout: Layout, rows: int) -> Cloud:
-    per_particle, per_block = aligned((rows + 2, layout.capacity)), aligned((6, layout.blocks))
+    per_particle, per_block = aligned((rows + 2, layout.capacity)), aligned((7, layout.blocks))
     return Cloud(
         values=per_particle[2:],
         log_weights=per_particle[0],
         cumulative=per_particle[1],
         **dict(
             zip(
-                ("log_units", "totals", "squares", "shares", "before", "masses"),
+                ("log_units", "totals", "squares", "shares", "before", "surplus", "masses"),
                 per_block,
                 strict=True,
             )
@@ -105,6 +114,28 @@ def new_selection(layout: Layout, scheme: str, members: int) -> Selection:
     return chosen
 
 
+def _tail_scratch(layout: Layout, levels: int) -> TailScratch:
+    buckets, ends = aligned((2, layout.capacity), np.int32)
+    sizes, places = aligned((2, MAX_BUCKETS), np.int64)
+    values, weights = np.empty((2, layout.capacity))
+    search = QuantileScratch(
+        buckets=buckets,
+        ends=ends,
+        masses=aligned(MAX_BUCKETS),
+        sizes=sizes,
+        places=places,
+        values=values,
+        weights=weights,
+    )
+    by_batch, by_level = ("weights", "beyond", "on", "excess"), ("probes", "bounds", "mass_errors")
+    return TailScratch(
+        search=search,
+        order=aligned(2 * levels, np.int64),
+        **dict(zip(by_batch, aligned((len(by_batch), layout.batches)), strict=True)),
+        **dict(zip(by_level, aligned((len(by_level), 2 * levels)), strict=True)),
+    )
+
+
 def new_report(
     layout: Layout,
     rows: Sequence[int],
@@ -112,8 +143,12 @@ def new_report(
     levels: Sequence[float],
     ranked: int,
     members: int,
+    laws: Sequence[tuple[int, int]] = (),
 ) -> Report:
-    """Room for `steps` summaries of each of a cloud's `rows`, the first `ranked` with quantiles."""
+    """Room for `steps` summaries of each of a cloud's `rows`, the first `ranked` with quantiles.
+
+    `laws` has, for each of those, the rows of its mean and sd given a particle, or -1.
+    """
     variables, capacity = len(rows), layout.capacity
     moments, cells = (
         np.empty((3, variables, steps)),
@@ -126,33 +161,32 @@ def new_report(
         errors=moments[1],
         sds=moments[2],
         steps=steps,
-        quantile_results=np.empty((ranked, len(levels), steps)),
+        quantile_results=np.empty((ranked, len(levels), len(Measure), steps)),
         quantiles=_NO_QUANTILES,
         ranked=ranked,
+        batch_numbers=np.empty(capacity, np.int32),
         cell_weights=cells[0],
         cell_sums=cells[1:],
         scatters=cells[1 + variables :],
     )
     if ranked:
-        report.find_quantiles = find_quantiles.address
-        report.quantiles = Quantiles(
+        locations, scales = np.array(laws or [(-1, -1)] * ranked, np.int64).T.copy()
+        ends = layout.batch_cells * layout.cell * np.arange(1, layout.batches + 1)
+        report.find_tails = find_tails.address
+        report.quantiles = Tails(
             levels=np.array(levels),
+            deviates=np.array([NormalDist().inv_cdf(level) for level in levels]),
             level_count=len(levels),
             weights=aligned(capacity),
             count=capacity,
+            particles=layout.count,
+            batches=layout.batches,
+            ends=np.minimum(ends, capacity),
+            scratch=[_tail_scratch(layout, len(levels)) for _ in range(members)],
             rows=report.rows,
+            locations=locations,
+            scales=scales,
             stride=steps,
-            scratch=[
-                QuantileScratch(
-                    buckets=aligned(capacity, np.int32),
-                    masses=aligned(MAX_BUCKETS),
-                    sizes=aligned(MAX_BUCKETS, np.int64),
-                    places=aligned(MAX_BUCKETS, np.int64),
-                    values=np.empty(capacity),
-                    weights=np.empty(capacity),
-                )
-                for _ in range(members)
-            ],
         )
     return report
 
@@ -161,12 +195,20 @@ def summaries(
     names: Sequence[str],
     levels: Sequence[float],
     moments: tuple[Array, Array, Array],
-    quantiles: Array,
+    tails: Array,
+    shortfall: bool = False,
 ) -> dict[str, Summary]:
-    """`moments` are the means, errors and sds. All have the variables along their first axis."""
-    return {
-        name: Summary(
-            mean, error, sd, dict(zip(levels, quantiles[row], strict=True)) if levels else {}
+    """`moments` are the means, errors and sds; `tails` goes on by level and `Measure`.
+
+    All have the variables along their first axis.
+    """
+    found = {}
+    for row, (name, mean, error, sd) in enumerate(zip(names, *moments, strict=False)):
+        by_level = (
+            [dict(zip(levels, own, strict=True)) for own in tails[row].swapaxes(0, 1)]
+            if levels
+            else [{}, {}]
         )
-        for row, (name, mean, error, sd) in enumerate(zip(names, *moments, strict=True))
-    }
+        beyond = by_level[Measure.SHORTFALL :] if shortfall and levels else (None, None)
+        found[name] = Summary(mean, error, sd, by_level[0], by_level[1], beyond[0], beyond[1])
+    return found

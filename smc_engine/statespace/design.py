@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from smc_engine.checks import MAX_PARTICLES, check_choice, check_count
 from smc_engine.errors import SmcError
-from smc_engine.kernels.cloud import Layout
+from smc_engine.kernels.cloud import Even, Layout
 from smc_engine.language.model import Model
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import RESULT_BYTES, Cost
@@ -35,11 +35,12 @@ class Design:
     resampling: str = "systematic"
     ess_threshold: float = 0.5
     islands: int = 1
-    predicted: tuple[str, ...] = ()  # observed variables, to report before they are seen
+    predicted: tuple[str, ...] = ()  # variables to report before the step's observations are seen
     tracking: bool = True  # keep each step's likelihood and diagnostics, and the error of the total
     last_only: bool = False  # report the last step alone
     lenient: bool = False  # any overflow of an exponential is a weight of zero, and no error
     history: bool = False  # keep every step's particles and ancestors
+    even: Even = Even.NOTHING
 
     @property
     def model(self) -> Model:
@@ -48,14 +49,16 @@ class Design:
     @property
     def layout(self) -> Layout:
         wanted = (self.tracking or self.shape.reported) and not self.last_only
-        return clouds.lay_out(self.count, self.islands, batches_for(self.count) if wanted else 1)
+        batches = batches_for(self.count) if wanted or self.predicted else 1
+        return clouds.lay_out(self.count, self.islands, batches, even=self.even)
 
     @functools.cached_property
     def passes(self) -> list[Pass]:
         """The update, and then the prediction if there is one."""
         shapes = [self.shape]
         if self.predicted:
-            shapes.append(replace(self.shape, scored=False, reported=self.predicted, carry=False))
+            shape = replace(self.shape, reported=self.predicted, ahead=True)
+            shapes.append(replace(shape, scored=False, carry=False))
         return [prepare_pass(self.method, shape) for shape in shapes]
 
     @property
@@ -65,16 +68,15 @@ class Design:
     @property
     def workspace(self) -> Hashable:
         """Equal for designs whose runs can use the same memory, unless they keep a history."""
-        shape = self.method, self.shape, self.predicted, self.tracking
+        shape = self.method, self.shape, self.predicted, self.tracking, self.even
         return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
     @functools.cached_property
     def step_seconds(self) -> float:
-        method, levels = self.method, len(self.shape.levels)
+        method = self.method
         nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + method.extra_nanoseconds
         for one in self.passes:
-            summary = 0.3 * len(one.reported) + (3 + 0.2 * levels) * one.ranked
-            nanoseconds += one.program.nanoseconds + summary
+            nanoseconds += one.program.nanoseconds + one.report_nanoseconds
             nanoseconds += 1.0 + 0.4 * len(self.rows)
         return 1e-9 * nanoseconds * (self.count + 64)
 
@@ -85,9 +87,12 @@ class Design:
         levels = self.shape.levels
         # Two clouds, and what prediction, sorting, the other schemes and quantiles add.
         words = (2 + predict + self.method.extra_clouds) * (len(self.rows) + 2)
+        words += predict * len(self.passes[-1].rows)
         words += 2 * (self.resampling != "systematic") + 6 * bool(levels) * (1 + predict)
         words += self.history * (steps + 1) * (len(self.rows) + 1)
-        numbers = steps * (reported * (3 + len(levels)) * (not self.last_only) + 2 * self.tracking)
+        ahead = reported if self.shape.ahead else len(self.predicted)
+        columns = reported * (3 + 2 * len(levels)) + ahead * 2 * len(levels) + len(self.predicted)
+        numbers = steps * (columns * (not self.last_only) + 2 * self.tracking)
         scratch = (2 + predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
         memory = (
             8 * words * (self.count + min(1024, 16 * self.count)) + RESULT_BYTES * numbers + scratch

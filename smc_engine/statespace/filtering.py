@@ -20,7 +20,7 @@ from smc_engine.statespace.forecast import design_forecast, forecast
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.resuming import Resumption, Settings
-from smc_engine.statespace.stage import Outcome, Stage, reported_variables
+from smc_engine.statespace.stage import Outcome, Stage, predicted_variables, reported_variables
 
 MAX_HORIZON = 10**7
 _PILOT_PARTICLES = 2000
@@ -67,7 +67,7 @@ class _Job:
     def run(self, control: Control) -> FilterResult:
         share = self.stage.cost.seconds / self.cost.seconds if self.ahead else 1
         origin = self.earlier.state_for(self.stage.design) if self.earlier else None
-        key = key_for(self.settings.seed) if self.stage.draws else 0
+        key = key_for(self.settings.seed) if self.stage.draws or self.stage.predicted else 0
         with self.stage.run(self.theta, key, origin, control.span(0, share)) as outcome:
             return self._conclude(outcome, control.span(share, 1))
 
@@ -228,11 +228,12 @@ def particle_filter(
     if predict:
         columns.require_drawable(data.model, "predict")
     reported, levels = reported_variables(data, report), check_levels(quantiles)
+    predicted = predicted_variables(data) if predict else ()
     horizon = check_count("horizon", horizon, 0, MAX_HORIZON)
 
     def job_with(particles: int) -> _Job:
         design = design_filter(data, chosen, particles, settings.resampling, settings.ess_threshold)
-        stage = Stage.of(design, particles, reported, data.roles.observed * predict, levels)
+        stage = Stage.of(design, particles, reported, predicted, levels)
         ahead = design_forecast(stage, particles, horizon, future, cumulative)
         return _Job(
             stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint

@@ -44,6 +44,7 @@ def design_forecast(
         method=method,
         count=particles if method.noisy else 1,
         tracking=False,
+        shape=replace(filtering.shape, ahead=True),
     )
     return Stage.of(design, particles, reported, (), filtering.shape.levels)
 

@@ -66,12 +66,12 @@ class Retreat:
     @property
     def step_seconds(self) -> float:
         nanoseconds = self.program.nanoseconds + 4 + 2 * len(self.forward.rows)
-        return 1e-9 * (self.count + 200) * (nanoseconds + 2 * len(self._rows) + 3 * self._ranked)
+        return 1e-9 * (self.count + 200) * (nanoseconds + 2 * len(self._rows) + 6 * self._ranked)
 
     @property
     def cost(self) -> Cost:
         steps, variables = self.forward.data.steps, len(self.shape.reported)
-        numbers = steps * variables * (3 + len(self.shape.levels) + self.paths)
+        numbers = steps * variables * (3 + 2 * len(self.shape.levels) + self.paths)
         memory = RESULT_BYTES * numbers + 8 * self.count * (
             len(self._rows) + self._memory_rows + 12
         )

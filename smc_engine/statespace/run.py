@@ -79,7 +79,7 @@ class FilterRun:
             dropped=[Fault() for _ in range(members)],
             members=members,
             # Lanes that differ in their parameters do not share one weight.
-            log_negligible=-math.inf if shape.per_lane else _LOG_NEGLIGIBLE,
+            log_negligible=-math.inf if shape.per_lane and not method.noisy else _LOG_NEGLIGIBLE,
             lenient=self.design.lenient,
             carried_rows=one.inputs,
             rows=len(rows),
@@ -107,9 +107,7 @@ class FilterRun:
         for one, sweep in self._passes:
             if one.reported:
                 steps = data.steps - run.reporting_from
-                sweep.report = clouds.new_report(
-                    layout, one.positions, steps, one.shape.levels, one.ranked, self.members
-                )
+                sweep.report = one.new_report(layout, steps, self.members)
         if design.tracking:
             shares, gains = np.zeros((2, layout.batches))
             ends = np.zeros(layout.batches, np.int64)
@@ -160,7 +158,8 @@ class FilterRun:
         live = clouds.live_lanes(layout)
         cloud.log_weights[:] = -np.inf
         cloud.log_weights[live] = state.log_weights
-        for row, name in zip(cloud.values, self.design.method.carried, strict=False):
+        names = self.design.method.input_rows(self.design.shape)
+        for row, name in zip(cloud.values, names, strict=False):
             row[live] = state.rows.get(name, 0.0)
             row[~live] = np.repeat(row[:: layout.lanes], layout.lanes - layout.live)
         selection.weigh(layout, cloud, run.selection.scratch[0])
@@ -269,7 +268,7 @@ class FilterRun:
         """The filtered variables' or, for that stream, the predicted ones'."""
         for one, sweep in self._passes:
             if one.reported and sweep.stream == stream:
-                return self.design.method.summaries(sweep.report, one.shape)
+                return one.summaries(sweep.report, self.struct.key, self.design.data)
         return {}
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from smc_engine.compiler.lowering import build_step
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.kernels.runs import Stream
 from smc_engine.results import Summary
@@ -12,7 +13,6 @@ from smc_engine.runtime.clouds import ISLANDS
 from smc_engine.runtime.control import Control, Cost
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data
-from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.spares import borrowed_run
 from smc_engine.statespace.state import FilterState
@@ -32,6 +32,14 @@ def reported_variables(data: Data, report: Sequence[str] | None) -> tuple[str, .
             hint = " It is observed; predict gives its law." if seen else did_you_mean(name, latent)
             raise SmcError(f"report: the model has no latent variable '{name[:60]}'.{hint}")
     return tuple(name for name in latent if name in wanted)
+
+
+def predicted_variables(data: Data) -> tuple[str, ...]:
+    """The observed ones, and the computed ones that read them within the step."""
+    step, observed = build_step(data.model, data.observed), data.roles.observed
+    seen = [site.value for site in step.observed]
+    sites = (step.sites[name] for name in data.roles.latent)
+    return *observed, *(s.name for s in sites if not s.law and step.reads([s.value], seen))
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Stage:
         predicted: tuple[str, ...],
         levels: tuple[float, ...],
     ) -> "Stage":
+        """Of `design`'s shape, all but the variables and the levels stays."""
         method = design.method
 
         def drawn(names: tuple[str, ...], scored: bool) -> tuple[str, ...]:
@@ -69,9 +78,8 @@ class Stage:
             )
 
         def part(own: Iterable[str], ahead: Iterable[str], **changes: Any) -> Design:
-            return replace(
-                design, shape=Shape(tuple(own), levels), predicted=tuple(ahead), **changes
-            )
+            shape = replace(design.shape, reported=tuple(own), levels=levels)
+            return replace(design, shape=shape, predicted=tuple(ahead), **changes)
 
         now, ahead = drawn(reported, True), drawn(predicted, False)
         if not now and not ahead:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.integrating.forward import Forward, Moments, fold
 from smc_engine.compiler.integrating.split import Form, Split
+from smc_engine.compiler.last_draw import chances_below
 from smc_engine.compiler.laws import draw_level
 from smc_engine.compiler.step import Site
 from smc_engine.compiler.substitution import Variation
@@ -29,11 +30,23 @@ def quantile_row(name: str, level: float | None) -> str:
     return f"quantile({name}, {level})"
 
 
+def shortfall_row(name: str, level: float) -> str:
+    return f"shortfall({name}, {level})"
+
+
+def chance_rows(name: str) -> tuple[str, str]:
+    """Of a value below the observed one, and of one up to it."""
+    return f"below({name})", f"upto({name})"
+
+
 @dataclass(frozen=True)
 class Marginal:
     mean: Node
     variance: Node
     quantile: Callable[[Node], Node]
+    # The mean beyond a quantile, given the tail's direction as ±1, its mass and the quantile.
+    shortfall: Callable[[Node, Node, Node], Node]
+    chances: Callable[[Node], tuple[Node, Node]]  # of a value below this one, and of one up to it
 
 
 def affine_part(split: Split, name: str) -> list[Node]:
@@ -74,8 +87,51 @@ def _finite(graph: Graph, values: Iterable[Node], probability: Probability) -> M
         )
         return fold(graph, "min", enough, math.inf)
 
+    def shortfall(side: Node, tail: Node, q: Node) -> Node:
+        excess = expectation("side * max(side * (v - q), 0)", side=side, q=q)
+        return graph.apply("add", q, graph.apply("divide", excess, tail))
+
+    def chances(bound: Node) -> tuple[Node, Node]:
+        return expectation("v < bound", bound=bound), upto(bound)
+
     mean = expectation("v")
-    return Marginal(mean, expectation("(v - mean)^2", mean=mean), quantile)
+    return Marginal(mean, expectation("(v - mean)^2", mean=mean), quantile, shortfall, chances)
+
+
+def _normal(graph: Graph, mean: Node, variance: Node) -> Marginal:
+    sd = graph.apply("sqrt", variance)
+
+    def value(text: str, **names: Node) -> Node:
+        return formula(graph, text, names | {"m": mean, "sd": sd})
+
+    beyond = "m + side * sd * (exp(-0.5 * normal_quantile(tail)^2) / sqrt(2 * pi) / tail)"
+    return Marginal(
+        mean,
+        variance,
+        lambda u: value("m + sd * normal_quantile(u)", u=u),
+        lambda side, tail, q: value(beyond, side=side, tail=tail),
+        lambda bound: chances_below(graph, (mean, sd), bound),
+    )
+
+
+def _lognormal(graph: Graph, scale: Node, log_mean: Node, log_variance: Node) -> Marginal:
+    def value(text: str, **names: Node) -> Node:
+        given = "mean = s * exp(m + v / 2); sd = sqrt(v) * where(s < 0, -1, 1);"
+        return formula(graph, given + text, names | {"s": scale, "m": log_mean, "v": log_variance})
+
+    def chances(bound: Node) -> tuple[Node, Node]:
+        spread = "where(y / s > 0, normal_cdf((log(y / s) - m) / sd), s < 0)"
+        text = f"where(v > 0 and s != 0, {spread}, mean {{}} y)"
+        return value(text.format("<"), y=bound), value(text.format("<="), y=bound)
+
+    beyond = "mean * normal_cdf(normal_quantile(tail) + side * sd) / tail"
+    return Marginal(
+        value("mean"),
+        value("mean^2 * expm1(v)"),
+        lambda u: value("s * exp(m + sd * normal_quantile(u))", u=u),
+        lambda side, tail, q: value(beyond, side=side, tail=tail),
+        chances,
+    )
 
 
 def marginal(walk: Forward, name: str, moments: Moments, probability: Probability) -> Marginal:
@@ -83,14 +139,10 @@ def marginal(walk: Forward, name: str, moments: Moments, probability: Probabilit
     graph, node, form = walk.graph, walk.step.sites[name].value, walk.split.form(name)
     if form == Form.FINITE:
         return _finite(graph, (branch.image(node) for branch in walk.branches), probability)
-    names = dict(zip("mv", moments[affine_part(walk.split, name)[0]], strict=True))
-    texts = "m", "v", "m + sqrt(v) * normal_quantile(u)"
+    mean, variance = moments[affine_part(walk.split, name)[0]]
     if form == Form.LOGNORMAL:
-        names["s"] = walk.image(walk.step.factors[node][0])
-        quantile = "s * exp(m + sqrt(v) * normal_quantile(u) * where(s < 0, -1, 1))"
-        texts = "s * exp(m + v / 2)", "(s * exp(m + v / 2))^2 * expm1(v)", quantile
-    mean, variance = (formula(graph, text, names) for text in texts[:2])
-    return Marginal(mean, variance, lambda u: formula(graph, texts[2], names | {"u": u}))
+        return _lognormal(graph, walk.image(walk.step.factors[node][0]), mean, variance)
+    return _normal(graph, mean, variance)
 
 
 def closed_rows(
@@ -99,8 +151,12 @@ def closed_rows(
     levels: Sequence[float | None],
     moments: Moments,
     probability: Probability,
+    columns: Mapping[str, Node] | None = None,
 ) -> dict[str, Node]:
-    """Each variable's own row holds its mean."""
+    """Each variable's own row holds its mean.
+
+    A step ahead has `columns`, if only none. It gets shortfalls too, and the chances of their values.
+    """
     graph, rows = walk.graph, {}
     for name in names:
         if walk.split.form(name) == Form.KNOWN:
@@ -110,7 +166,12 @@ def closed_rows(
         rows[name], rows[variance_row(name)] = law.mean, law.variance
         for level in levels:
             u = draw_level(graph, None) if level is None else graph.literal(level)
-            rows[quantile_row(name, level)] = law.quantile(u)
+            rows[quantile_row(name, level)] = quantile = law.quantile(u)
+            if level and columns is not None:
+                side, tail = map(graph.literal, (1, 1 - level) if level > 0.5 else (-1, level))
+                rows[shortfall_row(name, level)] = law.shortfall(side, tail, quantile)
+        if columns and name in columns:
+            rows |= zip(chance_rows(name), law.chances(columns[name]), strict=True)
     return rows
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine.compiler.graph import Graph
-from smc_engine.compiler.integrating.reports import quantile_row
+from smc_engine.compiler.integrating.reports import quantile_row, shortfall_row
+from smc_engine.compiler.integrating.split import Form
 from smc_engine.errors import SmcError
 from smc_engine.kernels.reports import Report
+from smc_engine.kernels.tails import Measure
 from smc_engine.results import Array, Summary
 from smc_engine.runtime import clouds
 from smc_engine.statespace.inputs import Data
@@ -80,24 +82,44 @@ class Exact(Integrated):
         )
 
     def _levels(self, shape: Shape) -> tuple[float | None, ...]:
-        return shape.levels
+        return super()._levels(shape) if shape.per_lane else shape.levels
 
     def ranked(self, shape: Shape) -> int:
         closed = all(self.has_closed_form(name, shape.scored) for name in shape.reported)
-        return 0 if closed else super().ranked(shape)
+        return 0 if closed and not shape.per_lane else super().ranked(shape)
+
+    def mixes_exactly(self, name: str, scored: bool = True) -> bool:
+        """Whether one lane for each θ gives the variable's quantiles over all of them."""
+        return self.structure.split(False, scored).form(name) in (Form.KNOWN, Form.NORMAL)
+
+    def _tails(self, report: Report, shape: Shape) -> Array:
+        """By variable, level and `Measure`."""
+        names, levels = shape.reported, shape.levels
+        tails: Array = report.quantile_results
+        if not levels:
+            return tails
+        if shape.per_lane:
+            exact = np.array([self.mixes_exactly(name, shape.scored) for name in names])
+        else:
+            rows = {row: k for k, row in enumerate(self.reported_rows(shape))}
+            kinds = quantile_row, quantile_row, shortfall_row, shortfall_row
+            places = [
+                [[rows.get(row(name, level), rows[name]) for row in kinds] for level in levels]
+                for name in names
+            ]
+            tails, exact = report.means[np.array(places, np.intp)], np.full(len(names), True)
+        values = tails[exact, :, Measure.QUANTILE :: 2]  # each measure is followed by its error
+        tails[exact, :, Measure.QUANTILE_SE :: 2] = _no_error(values)
+        return tails
 
     def summaries(self, report: Report, shape: Shape) -> dict[str, Summary]:
         """A shape has either variables with a closed form alone, or drawn ones alone."""
         if not self.has_closed_form(shape.reported[0], shape.scored):
             return plain_summaries(report, shape)
         means, _, sds = self.moments(report, shape)
-        quantiles = report.quantile_results
-        if shape.levels:
-            rows = {row: k for k, row in enumerate(self.reported_rows(shape))}
-            places = [
-                [rows.get(quantile_row(n, level), rows[n]) for level in shape.levels]
-                for n in shape.reported
-            ]
-            quantiles = report.means[np.array(places, np.intp)]
-        moments = means, np.where(np.isfinite(means), 0.0, np.nan), sds
-        return clouds.summaries(shape.reported, shape.levels, moments, quantiles)
+        moments, tails = (means, _no_error(means), sds), self._tails(report, shape)
+        return clouds.summaries(shape.reported, shape.levels, moments, tails, shape.ahead)
+
+
+def _no_error(values: Array) -> Array:
+    return np.where(np.isfinite(values), 0.0, np.nan)

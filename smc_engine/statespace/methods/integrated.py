@@ -11,7 +11,7 @@ from smc_engine.compiler.integrating import backward, reports
 from smc_engine.compiler.integrating.forward import Forward, mixing_row
 from smc_engine.compiler.integrating.logarithms import logarithm_of
 from smc_engine.compiler.integrating.mixtures import NORMAL_FORMS
-from smc_engine.compiler.integrating.reports import quantile_row, variance_row
+from smc_engine.compiler.integrating.reports import quantile_row, shortfall_row, variance_row
 from smc_engine.compiler.integrating.split import Form, Kind
 from smc_engine.compiler.integrating.structure import Structure, find_structure
 from smc_engine.compiler.step import Site, Step
@@ -64,7 +64,8 @@ class Integrated(Method):
         closed = [name for name in shape.reported if self.has_closed_form(name, shape.scored)]
         wanted = [node for name in closed for node in reports.affine_part(split, name)]
         new, moments = walk.condition(wanted, shape.carry)
-        new |= reports.closed_rows(walk, closed, self._levels(shape), moments, walk.probability)
+        levels, columns = self._levels(shape), self.judged(graph, shape) if shape.ahead else None
+        new |= reports.closed_rows(walk, closed, levels, moments, walk.probability, columns)
         drawn = (name for name in shape.reported if name not in closed)
         return walk.draws | new | {n: reports.drawn_row(walk, n, not self.noisy) for n in drawn}
 
@@ -116,7 +117,8 @@ class Integrated(Method):
         sampled = dict.fromkeys(spread * bool(self.ranked(shape)))
         first = [quantile_row(name, None) if name in sampled else name for name in shape.reported]
         levels = [level for level in self._levels(shape) if level]
-        quantiles = [quantile_row(name, level) for name in spread for level in levels]
+        kinds = [quantile_row, shortfall_row][: 1 + shape.ahead]
+        quantiles = [row(name, level) for row in kinds for name in spread for level in levels]
         return [*first, *sampled, *map(variance_row, spread), *quantiles]
 
     def moments(self, report: Report, shape: Shape) -> tuple[Array, Array, Array]:
@@ -127,8 +129,8 @@ class Integrated(Method):
         return report.means[own], report.errors[own], sds
 
     def summaries(self, report: Report, shape: Shape) -> dict[str, Summary]:
-        moments = self.moments(report, shape)
-        return clouds.summaries(shape.reported, shape.levels, moments, report.quantile_results)
+        moments, tails = self.moments(report, shape), report.quantile_results
+        return clouds.summaries(shape.reported, shape.levels, moments, tails, shape.ahead)
 
     @property
     def kept(self) -> tuple[str, ...]:

@@ -34,11 +34,13 @@ class Shape:
     per_lane: bool = False
     carry: bool = True
     single_lane: bool = False
+    ahead: bool = False  # a prediction or a forecast, whose tails matter
 
 
 def plain_summaries(report: Report, shape: Shape) -> dict[str, Summary]:
     moments = report.means, report.errors, report.sds
-    return clouds.summaries(shape.reported, shape.levels, moments, report.quantile_results)
+    tails = report.quantile_results
+    return clouds.summaries(shape.reported, shape.levels, moments, tails, shape.ahead)
 
 
 class Replay(Protocol):
@@ -164,6 +166,14 @@ class Method:
     def reported_rows(self, shape: Shape) -> list[str]:
         """The first is for the first variable, and so on. If any are `ranked`, it is those."""
         return list(shape.reported)
+
+    def judged(self, graph: Graph, shape: Shape) -> dict[str, Node]:
+        """The column of each variable that is predicted and then seen."""
+        step, found = self.step, {}
+        for name in shape.reported if shape.ahead and not shape.scored else ():
+            if column := step.sites[step.model.scoring([name])[0]].column:
+                found[name] = graph.series(column.value)
+        return found
 
     def ranked(self, shape: Shape) -> int:
         """How many rows need quantiles across the particles."""
