@@ -5,12 +5,15 @@ import pytest
 from scipy import stats
 
 from benchmarks.fitting import INTEGRALS
+from benchmarks.hidden_mass import bumps, funnel
 from smc_engine import Control, Cost, LimitError, normalizing_constant
 from smc_engine.runtime import blocks
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import generator
+from smc_engine.sampling.funnels import fit_straightening
 from smc_engine.sampling.guides import Guide
 from smc_engine.sampling.mixtures import Component, Mixture, fit_mixture
+from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import EVEN_ODDS, Mover, Population
 from smc_engine.sampling.tempering import Bridge, Effort, Pilot, log_mean, run_frozen
 from tests.oracles import assert_within
@@ -175,16 +178,66 @@ def test_a_noisy_unbiased_likelihood_gives_the_exact_constant():
     assert estimate.se < 0.05
 
 
-def test_a_funnel_is_not_trusted_but_is_solved_once_its_width_is_constant(post):
-    request = {"proposal": {"family": "normal", "mean": 0, "sd": 5}, "D": 5, "method": "tempering"}
-    funnel, even = (
-        post("normalizing-constant", **request, target={"log_density": text}, N=2000, seed=1)
-        for text in (
-            "-x[0]^2 / 18 - sum(x[1:]^2) * exp(-x[0]) / 2 - 2 * x[0]",
-            "-x[0]^2 / 18 - sum(x[1:]^2) / 2",
-        )
-    )
-    assert not funnel["diagnostics"]["reliable"]
-    assert "many_scales" in [problem["code"] for problem in funnel["diagnostics"]["problems"]]
-    assert even["diagnostics"]["reliable"]
-    assert_within(even["log_Z"], 2.5 * np.log(2 * np.pi) + np.log(3))
+@pytest.mark.parametrize(
+    "case",
+    [
+        bumps(8, (0.6, 2, 1), (0.4, -3, 0.05)),
+        bumps(4, (0.5, 1, 2), (0.5, 1, 0.001)),
+        bumps(2, (0.5, 0, 1), (0.5, 50, 1)),
+        funnel(4),
+    ],
+    ids=["narrow", "spike", "distant", "funnel"],
+)
+def test_mass_that_no_particle_reaches_is_found(case):
+    request, exact = case
+    result = normalizing_constant(**request, method="tempering", seed=1)
+    assert_within(result.log_Z, exact)
+    assert result.log_Z.se < 0.02
+    assert result.diagnostics.reliable
+
+
+def test_a_funnel_that_is_not_straightened_is_not_trusted(monkeypatch):
+    monkeypatch.setattr("smc_engine.sampling.funnels.MAX_FUNNEL_DIMENSION", 1)
+    monkeypatch.setattr("smc_engine.sampling.tempering._MAX_REFITS", 2)
+    result = normalizing_constant(**funnel(5)[0], N=1000, method="tempering", seed=1)
+    assert "many_scales" in codes(result)
+
+
+def test_straightening_is_a_change_of_variables_that_makes_a_funnel_normal():
+    random = generator(4)
+    white = random.standard_normal((5, 4000))
+    points = np.vstack([white[:3] * np.exp(1.5 * white[4]) + 2 * white[3], 2 * white[3], white[4]])
+    weights = np.full(4000, 1 / 4000)
+    straightening = fit_straightening(points, weights, blocks.unwatched)
+    straight, log_volumes = straightening.straighten(points)
+    assert np.abs(stats.kurtosis(straight, axis=1)).max() < 0.5
+    assert straightening.restore(straight)[0] == pytest.approx(points, abs=1e-9)
+    slopes = (straightening.restore(straight[:, :1] + 1e-7 * np.eye(5))[0] - points[:, :1]) / 1e-7
+    assert np.linalg.slogdet(slopes)[1] == pytest.approx(log_volumes[0], abs=1e-3)
+    assert not fit_straightening(white, weights, blocks.unwatched)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_search_measures_a_normal_mode_in_any_units(seed):
+    random = generator(seed)
+    size = int(random.integers(1, 9))
+    units = 10 ** random.uniform(-6, 6, (size, 1))
+    factor = units * (np.tril(random.normal(0, 0.7, (size, size)), -1) + np.eye(size))
+    centre = 30 * units * random.standard_normal((size, 1))
+
+    def density(points):
+        return -0.5 * (np.linalg.solve(factor / units, (points - centre) / units) ** 2).sum(axis=0)
+
+    search = ModeSearch(density, lambda count: random.normal(0, 100, (size, count)))
+    search.run(100, 6, 100)
+    (mode,) = search.modes
+    assert mode.height > -0.1
+    exact = np.log(units).sum() + size / 2 * math.log(2 * math.pi)
+    assert mode.log_mass == pytest.approx(exact, abs=0.1)
+
+
+def test_a_search_that_keeps_finding_mass_says_so():
+    random = generator(5)
+    search = ModeSearch(lambda x: 20 * np.cos(x[0]), lambda count: random.normal(0, 1e4, (1, count)))
+    search.run(100, 16, 1600)
+    assert not search.complete

@@ -12,6 +12,7 @@ from smc_engine.compiler.graph import Check, Graph
 from smc_engine.compiler.translation import formula
 from smc_engine.errors import SmcError
 from smc_engine.integration.densities import Density, Family, check_coverage, sampler
+from smc_engine.integration.survey import Survey
 from smc_engine.integration.weighting.evidence import ConstantResult, from_logarithm
 from smc_engine.results import Array, Problem
 from smc_engine.runtime.clouds import ISLANDS
@@ -20,12 +21,13 @@ from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import Purpose, draw_key, generator
 from smc_engine.sampling.mixtures import MAX_FULL_DIMENSION, effective_size
+from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import moving_seconds
+from smc_engine.sampling.restarts import Route, Router
 from smc_engine.sampling.tempering import (
     SMALLEST_ROOM,
     Bridge,
     Effort,
-    Pilot,
     Tempered,
     log_mean,
     run_frozen,
@@ -41,7 +43,7 @@ _ARRAYS = 7  # of a population's size, alive at once during a move
 
 
 def _score_program(target: Density, proposal: Family) -> Program:
-    """The proposal's log-density, and the target's less that. Outside the proposal, both are -inf."""
+    """The proposal's log-density, the target's less that, and the target's. Outside the proposal, -inf."""
     graph = Graph()
     x = graph.input(0, target.dimension)
     names = {"base": proposal.log_density(graph, x), "target": target.log_density(graph, x)}
@@ -50,10 +52,11 @@ def _score_program(target: Density, proposal: Family) -> Program:
     check = Check("the log-density at a sampled point", requirement, target.place)
     graph.require(top, -math.inf, sys.float_info.max, check, None)
     ratio = formula(graph, "where(top > -inf, top - base, -inf)", {"top": top, "base": base})
-    return assemble(graph, [base, ratio])
+    return assemble(graph, [base, ratio, top])
 
 
-def _problems(run: Tempered, pilot: Pilot, count: int) -> Iterator[Problem]:
+def _problems(run: Tempered, route: Route, count: int) -> Iterator[Problem]:
+    pilot = route.pilot
     stages = pilot.stages
     if (islands := effective_size(run.log_constants)) == 0:
         yield Problem(
@@ -87,8 +90,13 @@ def _problems(run: Tempered, pilot: Pilot, count: int) -> Iterator[Problem]:
             "too low. Start from a wider proposal, or re-express the target so that it has no thin "
             "curved ridge or funnel.",
         )
-    heights, dimension = pilot.population.log_target(1), len(pilot.population.points)
-    if (spread := heights.std() / math.sqrt(dimension / 2)) > _MAX_HEIGHT_SPREAD:
+    if not route.complete:
+        yield Problem(
+            "many_modes",
+            "The target has more narrow modes than the search could find or hold, so log Z may be "
+            "too low. Start from a narrower proposal, or integrate the target piece by piece.",
+        )
+    if (spread := route.height_spread) > _MAX_HEIGHT_SPREAD:
         yield Problem(
             "many_scales",
             f"The target's log-density varies {spread:.1f} times as much as a normal one's, as in a "
@@ -121,21 +129,30 @@ def by_tempering(
     # Stages grow as √D, and take about four moves each.
     move_seconds = (12 + 6 * math.sqrt(dimension)) * (point_seconds + 1e-8 * (dimension + 20))
     space = 8 * max(particles, pilots) * (_ARRAYS * dimension + 60)
-    cost = Cost(move_seconds * (particles + pilots), space)
+    survey = Survey(target, proposal)
+    cost = Cost(move_seconds * (particles + pilots) + survey.seconds, space + survey.bytes)
 
     def execute(control: Control) -> ConstantResult:
         check_coverage(target, proposal, control)
         meter, draw, evaluate = Meter(control, cost), sampler(proposal), Evaluator(program)
 
+        def rows(points: Array) -> Array:
+            return evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
+
         def score(points: Array, _: np.random.Generator) -> tuple[Array, Array]:
-            log_base, log_ratio = evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
+            log_base, log_ratio = rows(points)[:2]
             return log_base, log_ratio
 
         bridge = Bridge(lambda size, random: draw(size, draw_key(random), meter.spend(0)), score)
         meter.expect(move_seconds * pilots, share=pilots / (pilots + particles))
-        pilot = Pilot(bridge, effort, generator(seed, Purpose.TEMPERING_PILOT), meter)
-        while pilot.alive and pilot.temperature < 1:
-            pilot.advance()
+        random = generator(seed, Purpose.TEMPERING_PILOT)
+
+        def search(found: Array) -> ModeSearch:
+            meter.expect(survey.seconds, share=0.1)
+            return survey.run(lambda size: bridge.draw(size, random), found, meter)
+
+        route = Router(bridge, lambda points: rows(points)[2], effort, random, meter).route(search)
+        pilot = route.pilot
         stages, run = pilot.stages, Tempered(np.full(ISLANDS, -np.inf), 0.0, 0.0, math.nan)
         if pilot.alive:
             each = [
@@ -144,10 +161,10 @@ def by_tempering(
             ]
             meter.expect(float(np.dot(each[:-1], [s.moves for s in stages[:-1]])), share=1)
             run = run_frozen(
-                bridge, stages, particles, ISLANDS, generator(seed, Purpose.TEMPERING_RUNS), meter
+                route.bridge, stages, particles, ISLANDS, generator(seed, Purpose.TEMPERING_RUNS), meter
             )
         log_z = log_mean(run.log_constants)
-        z, diagnostics = from_logarithm(log_z, _problems(run, pilot, particles))
+        z, diagnostics = from_logarithm(log_z, _problems(run, route, particles))
         control.on_progress(1.0)
         return ConstantResult(
             seed=seed,

@@ -6,7 +6,7 @@ and the moves, and `run_frozen` repeats them on fresh particles.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -109,8 +109,8 @@ class Pilot:
         self, bridge: Bridge, effort: Effort, random: np.random.Generator, meter: Meter
     ) -> None:
         self._bridge, self._effort, self._random, self._meter = bridge, effort, random, meter
-        self.temperature = 0.0
-        self._log_tilt, self._refits = np.zeros(effort.count), 0
+        self.temperature, self.hurried = 0.0, False
+        self._log_tilt, self.refits = np.zeros(effort.count), 0
         self.stages: list[Stage] = []
         self.population = self._start()
 
@@ -126,6 +126,7 @@ class Pilot:
             np.hstack([part.log_likelihood for part in found]),
         )
         self.alive = len(whole.log_base) > 1
+        self._log_tilted_constant = math.log(max(1, len(whole.log_base)) / (count * len(found)))
         return whole.select(np.arange(count) % len(whole.log_base), tick) if self.alive else whole
 
     def advance(self) -> None:
@@ -148,20 +149,34 @@ class Pilot:
             stage = self._move(np.zeros(self._effort.count))
         self.stages.append(self._explore(stage) if self._effort.wary else stage)
 
+    def hurry(self) -> None:
+        """Go on with less care, for particles that are a rough sample and stages that are useless."""
+        self._effort, self.hurried = replace(self._effort, wary=False, max_moves=10), True
+
+    @property
+    def weights(self) -> Array:
+        """The particles' weights, which undo the guide's tilt."""
+        return normalized(-self._log_tilt)
+
+    @property
+    def log_constant(self) -> float:
+        """A rough estimate of the tempered likelihood's mean under the base."""
+        return self._log_tilted_constant + log_mean(-self._log_tilt).value
+
     @property
     def restless(self) -> bool:
         """Whether the particles kept finding new parts of the target for as long as they could."""
-        return self._refits == _MAX_REFITS
+        return self.refits == _MAX_REFITS
 
     def _explore(self, stage: Stage) -> Stage:
         """Refit until the guide reaches as far as the target, or the frozen run will lag behind."""
         calm = 0
-        for _ in range(min(_MAX_STAGE_REFITS, _MAX_REFITS - self._refits) * (self.temperature < 1)):
+        for _ in range(min(_MAX_STAGE_REFITS, _MAX_REFITS - self.refits) * (self.temperature < 1)):
             calm = (calm + 1) * (stage.strays < _FEW_STRAYS)
             # Particles creep along a thin ridge, with pauses, so one calm round proves little.
-            if calm >= (_CALM_ROUNDS if self._refits and self.temperature > 0.8 else 1):
+            if calm >= (_CALM_ROUNDS if self.refits and self.temperature > 0.8 else 1):
                 break
-            self._refits += 1
+            self.refits += 1
             stage = self._move(np.zeros(self._effort.count))
         return stage
 
@@ -173,6 +188,7 @@ class Pilot:
             now.points, log_weights, now.log_target(self.temperature), self._log_tilt, tick
         )
         log_weights = log_weights + guide.log_tilt(now.points) - self._log_tilt
+        self._log_tilted_constant += log_mean(log_weights).value
         before, now = now.points, now.select(_resample(log_weights, random), tick)
         self.population = now
         low, height, high = np.quantile(now.log_target(self.temperature), [0.25, 0.5, 0.75])
