@@ -22,9 +22,13 @@ def _request(log_density: str, dimension: int, sd: float = 5) -> dict[str, Any]:
 
 def bumps(dimension: int, *parts: tuple[float, float, float]) -> tuple[dict[str, Any], float]:
     """Normal modes, each with its mass, its place on the diagonal and its sd."""
-    terms = (f"{m} * exp(-sum((x - {at})^2) / (2 * {sd}^2)) / {sd}^{dimension}" for m, at, sd in parts)
+    terms = (
+        f"{m} * exp(-sum((x - {at})^2) / (2 * {sd}^2)) / {sd}^{dimension}" for m, at, sd in parts
+    )
     mass = sum(part[0] for part in parts)
-    return _request(f"log({' + '.join(terms)})", dimension), dimension / 2 * _LOG_2PI + math.log(mass)
+    return _request(f"log({' + '.join(terms)})", dimension), dimension / 2 * _LOG_2PI + math.log(
+        mass
+    )
 
 
 def funnel(dimension: int) -> tuple[dict[str, Any], float]:

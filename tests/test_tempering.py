@@ -238,6 +238,8 @@ def test_a_search_measures_a_normal_mode_in_any_units(seed):
 
 def test_a_search_that_keeps_finding_mass_says_so():
     random = generator(5)
-    search = ModeSearch(lambda x: 20 * np.cos(x[0]), lambda count: random.normal(0, 1e4, (1, count)))
+    search = ModeSearch(
+        lambda x: 20 * np.cos(x[0]), lambda count: random.normal(0, 1e4, (1, count))
+    )
     search.run(100, 16, 1600)
     assert not search.complete

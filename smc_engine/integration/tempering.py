@@ -161,7 +161,12 @@ def by_tempering(
             ]
             meter.expect(float(np.dot(each[:-1], [s.moves for s in stages[:-1]])), share=1)
             run = run_frozen(
-                route.bridge, stages, particles, ISLANDS, generator(seed, Purpose.TEMPERING_RUNS), meter
+                route.bridge,
+                stages,
+                particles,
+                ISLANDS,
+                generator(seed, Purpose.TEMPERING_RUNS),
+                meter,
             )
         log_z = log_mean(run.log_constants)
         z, diagnostics = from_logarithm(log_z, _problems(run, route, particles))

@@ -65,7 +65,9 @@ def _around(height: Heights, now: _Climbers, offsets: Array) -> Array:
 
 
 def _differentiate(height: Heights, now: _Climbers) -> None:
-    reach = np.maximum(_DIFFERENCE * now.scales, 1e-13 * np.abs(now.points))
+    # Far down a slope, the heights are so large that a short difference is lost in their rounding.
+    share = np.maximum(_DIFFERENCE, 1e-5 * np.sqrt(np.abs(now.heights)))
+    reach = np.maximum(share * now.scales, 1e-13 * np.abs(now.points))
     offsets = np.eye(len(reach))[:, :, None] * reach
     rises = _around(height, now, np.hstack([offsets, -offsets])) - now.heights
     ahead, behind = np.split(rises, 2)

@@ -91,7 +91,7 @@ def _regress(row: Array, earlier: Array, driver: Array, weights: Array) -> tuple
         squares = precisions * (row - coefficients @ earlier) ** 2 + 1e-300
         squares /= squares.sum()
         pull = squares @ driver
-        change = np.clip(pull / (2 * (squares @ driver**2 - pull**2) + 1e-9), -0.5, 0.5)
+        change = float(np.clip(pull / (2 * (squares @ driver**2 - pull**2) + 1e-9), -0.5, 0.5))
         slope += change
         if abs(change) < 0.005:
             break
@@ -121,7 +121,7 @@ def _fit_funnel(points: Array, weights: Array, tick: Tick) -> _Funnel | None:
     for place, row in enumerate(order[1:], 1):
         tick()
         earlier = np.vstack([standard[order[:place]], np.ones(len(weights))])
-        coefficients, slopes[row] = _regress(standard[row], earlier, setting, weights)
+        coefficients, slopes[row, 0] = _regress(standard[row], earlier, setting, weights)
         links[row, order[:place]], offsets[row] = coefficients[:-1], coefficients[-1]
     # Left alone, the other coordinates gain no chance links, which would bend a second funnel.
     narrows = np.abs(slopes) > _LESSER_SLOPE * np.abs(slopes).max()

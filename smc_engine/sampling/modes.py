@@ -91,7 +91,7 @@ def _measure(density: LogDensity, top: Array, height: float, scales: Array) -> C
         own = falls.diagonal() / 4
         curvatures, turns = np.linalg.eigh((falls - own - own[:, None]) / 2)
         axes = _widths(density, top, height, axes @ turns / np.sqrt(np.abs(curvatures) + 1e-8))
-    factor = np.linalg.qr(axes.T, mode="r").T
+    factor = np.linalg.qr(axes.T).R.T
     return Component(top, factor * np.sign(factor.diagonal()), df)
 
 

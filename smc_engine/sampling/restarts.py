@@ -58,7 +58,12 @@ class Router:
     """Finds the route on which to run the particles that give the estimate."""
 
     def __init__(
-        self, first: Bridge, log_target: LogDensity, effort: Effort, random: np.random.Generator, meter: Meter
+        self,
+        first: Bridge,
+        log_target: LogDensity,
+        effort: Effort,
+        random: np.random.Generator,
+        meter: Meter,
     ) -> None:
         """`log_target` is the sum of the bridge's scores, whose digits cancel far from the base."""
         self._log_target = log_target
