@@ -195,6 +195,7 @@ def stationary(this: Instruction, frame: Frame) -> None:
     matrix, means, left = work + system.matrix_at, work + system.means_at, splat(0.0)
     for lane in range(0, frame.lanes, WIDTH):
         if _fetch(system, frame, lane, 0, system.fetched, shared):
+            clear(matrix, (system.rows + 1) * span)  # doubling writes past the extents
             build_rows(system, work + system.inputs_at, matrix, shared)
             _find_means(system, work, shared)
             for row in range(size):

@@ -77,17 +77,26 @@ def _products(pivot: Floats, a: Floats, b: Floats, span: int, shared: bool) -> t
 
 @inline
 def build_rows(system: LinearSystem, inputs: Floats, matrix: Floats, shared: bool) -> None:
+    """`matrix` must be 0 past each row's extent, where neither this nor `eliminate` writes."""
     span, entry, states = system.span, 1, system.states
     first, sources, extents = system.first_terms, system.sources, system.extents
     columns, coefficients, sds = system.columns, system.first_coefficient, system.first_sd - states
-    clear(matrix, (system.rows + 1) * span)
     for row in range(states):
         for column in range(row + 1):
             put(matrix + row * span, column, get(inputs, entry, shared), shared)
             entry += 1
     for row in range(states, system.rows):
-        loadings = matrix + row * span
-        for term in range(first[row], first[row + 1]):
+        loadings, start, end = matrix + row * span, first[row], first[row + 1]
+        if start == end:
+            clear(loadings, extents[row])
+        else:
+            factor, other = (
+                get(inputs, coefficients + start, shared),
+                matrix + sources[start] * span,
+            )
+            for i in range(0, extents[row], WIDTH):
+                store(loadings, i, factor * load(other, i))
+        for term in range(start + 1, end):
             source, factor = sources[term], get(inputs, coefficients + term, shared)
             add_multiple(loadings, factor, matrix + source * span, extents[source])
         if columns[row] != UNUSED:
@@ -95,22 +104,41 @@ def build_rows(system: LinearSystem, inputs: Floats, matrix: Floats, shared: boo
 
 
 @inline
-def _take_out(
-    system: LinearSystem, work: Floats, pivot: int, inverse: Pack, weight: Pack, shared: bool
+def _find_gains(
+    system: LinearSystem,
+    work: Floats,
+    pivot: int,
+    owed: int,
+    inverse: Pack,
+    weight: Pack,
+    shared: bool,
 ) -> None:
-    """Subtract from each later result its gain times the pivot. A spare row makes the pairs whole."""
+    """Each later result's gain on the pivot. A spare row makes the pairs whole.
+
+    The same pass first takes the pivot that is `owed` out of them, so each is read only once.
+    """
     count, span, first = system.results, system.span, system.rows - system.results
     rows, extent = work + (system.matrix_at + first * span), system.extents[first + pivot]
     gains, removed, along = work + system.gains_at, work + system.removed_at, rows + pivot * span
     for row in range(pivot + 1, count, 2):
         a, b = rows + row * span, rows + (row + 1) * span
-        product_a, product_b = _products(along, a, b, extent, shared)
-        gain_a, gain_b = product_a * inverse, product_b * inverse
-        for i in range(0, extent, WIDTH):
-            entries = load(along, i)
-            store(a, i, multiply_add(-gain_a, entries, load(a, i)))
-            store(b, i, multiply_add(-gain_b, entries, load(b, i)))
-        for own, gain in (row, gain_a), (row + 1, gain_b):
+        if owed == UNUSED:
+            product_a, product_b = _products(along, a, b, extent, shared)
+        else:
+            earlier, at = rows + owed * span, owed * (count + 1) + row
+            less_a, less_b = -get(gains, at, shared), -get(gains, at + 1, shared)
+            product_a, product_b = splat(0.0), splat(0.0)
+            for i in range(0, extent, WIDTH):
+                old, entries = load(earlier, i), load(along, i)
+                new_a = multiply_add(less_a, old, load(a, i))
+                new_b = multiply_add(less_b, old, load(b, i))
+                store(a, i, new_a)
+                store(b, i, new_b)
+                product_a = multiply_add(entries, new_a, product_a)
+                product_b = multiply_add(entries, new_b, product_b)
+            if shared:
+                product_a, product_b = splat(total(product_a)), splat(total(product_b))
+        for own, gain in (row, product_a * inverse), (row + 1, product_b * inverse):
             put(gains, pivot * (count + 1) + own, gain, shared)
             put(removed, own, multiply_add(gain * gain, weight, get(removed, own, shared)), shared)
 
@@ -144,8 +172,13 @@ def eliminate(system: LinearSystem, work: Floats, shared: bool) -> None:
                 get(inputs, 0, shared) * _terms_variance(system, work, row, shared),
                 shared,
             )
+    results, gains = work + (system.matrix_at + first * span), work + system.gains_at
+    owed = UNUSED  # the pivot that is still to be taken out of the later results
     for row in range(count):
-        loadings = work + (system.matrix_at + (first + row) * span)
+        loadings = results + row * span
+        if owed != UNUSED:
+            gain = get(gains, owed * (count + 1) + row, shared)
+            add_multiple(loadings, -gain, results + owed * span, system.extents[first + owed])
         variance, _ = _products(loadings, loadings, loadings, system.extents[first + row], shared)
         nothing = (variance <= get(removed, row, shared)) | (variance < _SMALLEST_VARIANCE)
         variance = select(nothing, 0.0, variance)
@@ -158,10 +191,11 @@ def eliminate(system: LinearSystem, work: Floats, shared: bool) -> None:
             rounding = get(inputs, 0, shared)
         if any_of(active):
             inverse = select(active, 1.0 / variance, 0.0)
-            _take_out(system, work, row, inverse, rounding * variance, shared)
+            _find_gains(system, work, row, owed, inverse, rounding * variance, shared)
+            owed = row
         else:
             for later in range(row + 1, count):
-                put(work + system.gains_at, row * (count + 1) + later, splat(0.0), shared)
+                put(gains, row * (count + 1) + later, splat(0.0), shared)
 
 
 @inline
