@@ -25,7 +25,7 @@ from smc_engine.statespace.inputs import DEFAULT_MODEL
 from smc_engine.statespace.outline import Outline, outline_model
 from smc_engine.statespace.simulation import simulate
 from smc_engine.statespace.smoothing import smooth
-from smc_engine.studies import StudyResult, study
+from smc_engine.studies import BatchResult, Budget, DividedPlan, Failure, StudyResult, batch, study
 
 __all__ = [
     "DATASETS",
@@ -37,9 +37,13 @@ __all__ = [
     "SEED_LIMIT",
     "VIEWS",
     "Array",
+    "BatchResult",
+    "Budget",
     "Control",
     "Cost",
     "Distribution",
+    "DividedPlan",
+    "Failure",
     "ImportanceResult",
     "LimitError",
     "ModelError",
@@ -48,6 +52,7 @@ __all__ = [
     "SmcError",
     "StudyResult",
     "TextLimits",
+    "batch",
     "built_in_example",
     "built_in_models",
     "checkpoint_steps",

@@ -42,6 +42,7 @@ PLAIN = {
     "importance-sampling": INTERVAL | {"seed": 1},
     "normalizing-constant": INTERVAL | {"seed": 1},
     "study": STUDY,
+    "batch": {"task": "filter", "request": LINEAR, "each": {"a": {}, "b": {"horizon": 2}}},
     "resample": {"weights": [3, 1], "N": 4, "seed": 1},
 }
 MANY_STATES = [f"x{k}[t] ~ normal(0, 1)" for k in range(9)] + ["y[t] ~ normal(x0[t], 1)"]

@@ -24,9 +24,10 @@ CALLS = {
     "importance-sampling": (smc_engine.importance_sampling, DENSITIES),
     "normalizing-constant": (smc_engine.normalizing_constant, DENSITIES),
     "study": (smc_engine.study, {"task": "normalizing-constant", "request": DENSITIES | {"N": 9}}),
+    "batch": (smc_engine.batch, {"task": "resample", "each": {"a": {"weights": [1, 2]}}}),
     "resample": (smc_engine.resample, {"weights": [1, 2, 3, 4, 5]}),
 }
-FROM_THE_SERVICE = {"limits", "translate"}
+FROM_THE_SERVICE = {"limits", "translate", "planner"}
 STATED = re.compile(r"`(\S+)` by default|default is `(\S+)`|(\d[\d,]*(?:\.\d+)?) by default")
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.deployment import Api
 from benchmarks.harness import serving
+from benchmarks.spreading import logged
 from service.jobs.tables import FORMAT
 from smc_engine.statespace import checkpoint
 
@@ -50,7 +51,10 @@ def test_stored_jobs_are_read_and_finished(tmp_path, version):
             seed = api.ended(job)["seed"]
             result = api.get(f"/v1/jobs/{job}/result").json()
             assert result["seed"] == seed
-            assert_exact(result["log_likelihood"])
+            for answer in result["results"].values() if "results" in result else [result]:
+                assert_exact(answer["log_likelihood"])
+        redone = logged([server.log], "share started", interrupted)
+        assert redone == ({} if version == 1 else {1: 1, 2: 1})  # share 0 was stored
 
 
 def test_a_job_fails_clearly_if_it_is_too_new_or_kills_its_workers(tmp_path):

@@ -9,13 +9,25 @@ from typing import Any
 import sqlalchemy as sa
 
 from service.jobs.schema import UNFINISHED
-from service.jobs.tables import DOCUMENTS, JOBS, WORKERS, clock
+from service.jobs.tables import DOCUMENTS, JOBS, SHARES, WORKERS, clock
 from service.problems import Problem
 
 
-def _unfinished(job_id: str) -> sa.Update:
+def unfinished(job_id: str) -> sa.Update:
     """The first ending stands, be it a result, an error or a cancellation."""
     return sa.update(JOBS).where(JOBS.c.id == job_id, JOBS.c.status.in_(UNFINISHED))
+
+
+def _release(connection: sa.Connection, workers: Collection[str], forgiven: int) -> None:
+    """What `workers` hold waits again. So does a spread job that no other worker has a share of."""
+    running = sa.update(JOBS).where(JOBS.c.status == "running").values(status="queued")
+    whole = running.where(JOBS.c.worker.in_(workers))
+    connection.execute(whole.values(progress=0, attempts=JOBS.c.attempts - forgiven))
+    theirs, shares = SHARES.c.worker.in_(workers), sa.exists().where(SHARES.c.id == JOBS.c.id)
+    others = shares.where(SHARES.c.worker.is_not(None), ~theirs)
+    connection.execute(running.where(shares.where(theirs), ~others))
+    held = sa.update(SHARES).where(theirs)
+    connection.execute(held.values(worker=None, attempts=SHARES.c.attempts - forgiven))
 
 
 class Ledger:
@@ -37,22 +49,18 @@ class Ledger:
             return set(connection.scalars(select))
 
     def show_as_queued(self, dead_workers: Collection[str]) -> None:
-        held = sa.update(JOBS).where(JOBS.c.worker.in_(dead_workers), JOBS.c.status == "running")
         with self._engine.begin() as connection:
-            connection.execute(held.values(status="queued", progress=0))
+            _release(connection, dead_workers, forgiven=0)
 
     def sign_off(self) -> None:
         """Others take over at once, and the interrupted attempt does not count."""
-        held = sa.update(JOBS).where(JOBS.c.worker == self.worker, JOBS.c.status == "running")
         with self._engine.begin() as connection:
-            connection.execute(
-                held.values(status="queued", progress=0, attempts=JOBS.c.attempts - 1)
-            )
+            _release(connection, [self.worker], forgiven=1)
             connection.execute(sa.delete(WORKERS).where(WORKERS.c.id == self.worker))
 
     def begin(self, job_id: str) -> Any:
         """The job's row, or None if it has ended or is gone."""
-        update = _unfinished(job_id).values(
+        update = unfinished(job_id).values(
             status="running",
             progress=0,
             worker=self.worker,
@@ -64,12 +72,13 @@ class Ledger:
 
     def report(self, job_id: str, progress: float) -> bool:
         """Whether the job is still wanted."""
-        update = _unfinished(job_id).values(status="running", progress=progress)
+        furthest = sa.case((JOBS.c.progress > progress, JOBS.c.progress), else_=progress)
+        update = unfinished(job_id).values(status="running", progress=furthest)
         with self._engine.begin() as connection:
             return connection.execute(update).rowcount > 0
 
     def finish(self, job_id: str, outcome: bytes | Problem) -> None:
-        update = _unfinished(job_id).values(finished_at=self._now)
+        update = unfinished(job_id).values(finished_at=self._now)
         with self._engine.begin() as connection:
             if isinstance(outcome, Problem):
                 error = outcome.details().model_dump()
@@ -77,3 +86,4 @@ class Ledger:
             elif connection.execute(update.values(status="succeeded", progress=1)).rowcount:
                 document = {"id": job_id, "kind": "result", "json": outcome}
                 connection.execute(sa.insert(DOCUMENTS), document)
+            connection.execute(sa.delete(SHARES).where(SHARES.c.id == job_id))

@@ -13,10 +13,12 @@ from sqlalchemy.exc import SQLAlchemyError
 from service.capacity import MemoryBudget
 from service.jobs.ledger import Ledger
 from service.jobs.queue import Queue
+from service.jobs.running import cause
 from service.jobs.schema import Job, Submission
+from service.jobs.shares import Shares
 from service.jobs.store import Store
 from service.jobs.tables import METADATA, database_url, make_engine, why_unsupported
-from service.jobs.worker import Worker, cause
+from service.jobs.worker import Worker
 from service.logs import fields, logger
 from service.problems import Problem, Unavailable
 from service.settings import Settings
@@ -41,7 +43,8 @@ class Jobs:
         self.store = Store(self._engine, settings)
         self._ledger = Ledger(self._engine)
         self._queue = Queue(self._engine)
-        self._worker = Worker(self.store, self._ledger, memory, settings)
+        shares = Shares(self._engine, self._ledger.worker)
+        self._worker = Worker(self.store, self._ledger, shares, memory, settings)
         # Threads of their own, so that a database that hangs holds up nothing else.
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="smc-database")
         self._keeper = threading.Thread(target=self._keep, name="smc-jobs", daemon=True)
@@ -141,7 +144,7 @@ class Jobs:
         METADATA.create_all(self._engine)
         if self._settings.run_jobs:
             self._beat()
-            self._queue.listen(self._ledger.worker, self._worker.run)
+            self._queue.listen(self._ledger.worker, self._worker.run_job, self._worker.run_share)
         self._connected = True
         worker = self._ledger.worker if self._settings.run_jobs else None
         database = url.set(query={}).render_as_string()

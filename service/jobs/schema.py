@@ -38,7 +38,7 @@ class Job(Part):
     """The computation, such as `filter`."""
     status: Status
     progress: float
-    """From 0 to 1. It starts again if the job moves to another worker."""
+    """From 0 to 1. It starts again if a job that is not spread moves to another worker."""
     seed: int | None
     """Null if the request resumes a checkpoint, which holds its own."""
     error: JobError | None

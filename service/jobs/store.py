@@ -8,7 +8,7 @@ from typing import Any, get_args
 import sqlalchemy as sa
 
 from service.jobs.schema import UNFINISHED, Job, JobPage, JobQuery, Status, Submission
-from service.jobs.tables import DOCUMENTS, FORMAT, JOBS, WORKERS, clock
+from service.jobs.tables import DOCUMENTS, FORMAT, JOBS, SHARES, WORKERS, clock
 from service.problems import Problem, Unavailable
 from service.settings import Settings
 
@@ -25,15 +25,17 @@ class Store:
         self._expired = JOBS.c.finished_at < self._now - self._retention
         self._kept = JOBS.c.finished_at.is_(None) | ~self._expired
 
-    def add(self, submission: Submission, enqueue: Callable[[sa.Connection, str], None]) -> Job:
+    def add(
+        self, submission: Submission, enqueue: Callable[[sa.Connection, str, int], None]
+    ) -> Job:
         """Store the job and enqueue it, or do neither. A known key gives its earlier job."""
         if earlier := self._submitted_before(submission):
             return earlier
         try:
             with self._engine.begin() as connection:
-                job = self._insert(connection, submission)
-                enqueue(connection, job.id)
-                return job
+                row = self._insert(connection, submission)
+                enqueue(connection, row.id, row.number)
+                return self._job(row)
         except sa.exc.IntegrityError:  # a retry overtook this request
             if earlier := self._submitted_before(submission):
                 return earlier
@@ -68,7 +70,9 @@ class Store:
 
     def cancel(self, job_id: str) -> Job:
         update = sa.update(JOBS).where(JOBS.c.id == job_id, JOBS.c.status.in_(UNFINISHED))
-        self._write(update.values(status="cancelled", finished_at=self._now))
+        with self._engine.begin() as connection:
+            connection.execute(update.values(status="cancelled", finished_at=self._now))
+            connection.execute(sa.delete(SHARES).where(SHARES.c.id == job_id))
         return self.get(job_id)
 
     def delete(self, job_id: str) -> None:
@@ -92,7 +96,7 @@ class Store:
         )
         return Problem(404, "job_not_found", detail)
 
-    def _insert(self, connection: sa.Connection, submission: Submission) -> Job:
+    def _insert(self, connection: sa.Connection, submission: Submission) -> Any:
         if submission.key is not None:
             same_key = JOBS.c.idempotency_key == submission.key
             connection.execute(sa.delete(JOBS).where(same_key, self._expired))
@@ -114,7 +118,7 @@ class Store:
             raise Unavailable("queue_full", detail, retry_seconds=10)
         document = {"id": job_id, "kind": "request", "json": submission.body}
         connection.execute(sa.insert(DOCUMENTS), document)
-        return self._job(row)
+        return row
 
     def _submitted_before(self, submission: Submission) -> Job | None:
         same_key = sa.select(JOBS).where(JOBS.c.idempotency_key == submission.key, self._kept)

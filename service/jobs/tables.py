@@ -8,7 +8,9 @@ import sqlalchemy as sa
 from service.settings import Settings
 
 # Raise it when a stored request or result changes its meaning, and keep reading the older ones.
-FORMAT = 1
+FORMAT = 2
+# Only jobs from this format on are spread: beside an older API there may be workers that cannot help.
+FORMAT_WITH_SHARES = 2
 
 METADATA = sa.MetaData()
 
@@ -40,6 +42,23 @@ DOCUMENTS = sa.Table(
     sa.Column("id", sa.ForeignKey(JOBS.c.id, ondelete="CASCADE"), primary_key=True),
     sa.Column("kind", sa.Text, primary_key=True),  # "request" or "result"
     sa.Column("json", sa.LargeBinary, nullable=False),
+)
+
+# They exist from when a job is spread until it ends.
+SHARES = sa.Table(
+    "smc_job_shares",
+    METADATA,
+    sa.Column("id", sa.ForeignKey(JOBS.c.id, ondelete="CASCADE"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("first_part", sa.Integer, nullable=False),
+    sa.Column("weight", sa.Double, nullable=False),  # in the job's progress
+    sa.Column("seconds", sa.Double, nullable=False),  # of the work that the job has claimed
+    sa.Column("progress", sa.Double, nullable=False, default=0),
+    sa.Column("worker", sa.Text),
+    sa.Column("attempts", sa.Integer, nullable=False, default=0),
+    sa.Column("error", sa.JSON),
+    sa.Column("estimates", sa.JSON, nullable=False),  # the seconds of each of its parts
+    sa.Column("pieces", sa.LargeBinary),  # JSON with NaN; last, so that SQLite need not read it
 )
 
 WORKERS = sa.Table(

@@ -1,80 +1,123 @@
-"""Runs the jobs that the queue delivers.
+"""Runs the jobs, and the shares of jobs, that the queue delivers.
+
+A job of many parts is cut into shares, which go back to the queue. Whoever stores the last share
+joins them all, so no worker sits waiting for another.
 
 The computing thread never waits for the database while it computes: `report`, on another thread,
-stores its progress and learns of a cancellation. A job that two workers run by mistake does no
-harm, since both find the same answer.
+stores its progress and learns of a cancellation. A job or a share that two workers run by mistake
+does no harm, since both find the same answer.
 """
 
+import math
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy.exc import SQLAlchemyError
+from pydantic_core import from_json, to_json
 
 from service.capacity import MemoryBudget, parsed_bytes
-from service.interrupts import Interrupted, Interrupter
 from service.jobs.ledger import Ledger
+from service.jobs.running import Cancelled, Run
+from service.jobs.shares import Share, Shares, cut
 from service.jobs.store import Store
-from service.jobs.tables import FORMAT
+from service.jobs.tables import FORMAT, FORMAT_WITH_SHARES
 from service.logs import fields, logger
 from service.problems import Problem, from_engine, internal_error
 from service.settings import Settings
 from service.tasks import TASKS
-from smc_engine import Control, Plan, SmcError
+from smc_engine import Budget, Cost, DividedPlan, Plan, SmcError
 
 Result = TypeVar("Result")
 
 _MAX_RESULT_BYTES = 500_000_000  # both databases refuse a value of twice this
-_RETRY_SECONDS = 0.5
+_NUMBER_BYTES = 60  # as a Python float and as the result's text
+_IDLE_SECONDS = 2.0  # for which a plan waits for its job's next share
 
 
-class _Cancelled(BaseException):
-    pass
-
-
-class _Interrupted(BaseException):
-    """DBOS records no outcome for what is not an Exception, so the job stays to be recovered."""
-
-
-@dataclass(eq=False)
-class _Run:
+@dataclass
+class _Planned:
     job_id: str
-    progress: float = 0
-    cancelled: bool = False
-    planning: Interrupter = field(default_factory=Interrupter)
+    plan: Plan[Any]
+    kept_bytes: int
+    used_at: float = 0.0
 
 
-def cause(error: Exception) -> str:
-    """The driver's own words, without the statement."""
-    return " ".join(str(getattr(error, "orig", None) or error).split())
+def _check_size(size: int) -> None:
+    if size > _MAX_RESULT_BYTES:
+        detail = f"The result has {size:,} bytes or more; a job can store {_MAX_RESULT_BYTES:,}."
+        raise Problem(422, "result_too_large", detail)
+
+
+def _written(job: Any, result: object) -> bytes:
+    content = TASKS[job.task].response.model_validate(result).model_dump_json().encode()
+    _check_size(len(content))
+    return content
+
+
+def _or_problem(job_id: str, work: Callable[[], Result]) -> Result | Problem:
+    try:
+        return work()
+    except Problem as problem:
+        return problem
+    except SmcError as error:
+        return from_engine(error)
+    except Exception:
+        logger.exception("job raised an error", extra=fields(job_id=job_id))
+        return internal_error(job_id)
 
 
 class Worker:
     def __init__(
-        self, store: Store, ledger: Ledger, memory: MemoryBudget, settings: Settings
+        self, store: Store, ledger: Ledger, shares: Shares, memory: MemoryBudget, settings: Settings
     ) -> None:
-        self._store, self._ledger, self._memory, self._settings = store, ledger, memory, settings
-        self._runs: list[_Run] = []
+        self._store, self._ledger, self._shares = store, ledger, shares
+        self._memory, self._settings = memory, settings
+        self._runs: list[Run] = []
+        self._planned: _Planned | None = None  # spares each share the reading of the request
         self._stopping = threading.Event()
 
-    def run(self, job_id: str) -> None:
-        run = _Run(job_id)
-        try:
-            if job := self._patiently(run, lambda: self._ledger.begin(job_id)):
+    def run_job(self, job_id: str) -> int:
+        """The number of shares that are left to deliver."""
+        with self._running(job_id, None) as run:
+            if count := run.patiently(lambda: self._shares.count(job_id)):
+                return count  # the worker that cut them died while it handed them out
+            if job := run.patiently(lambda: self._ledger.begin(job_id)):
                 self._runs.append(run)
-                self._carry_out(run, job)
-        except _Cancelled:
-            logger.info("job cancelled", extra=fields(job_id=job_id))
-        finally:
-            self._memory.release(run)
-            if run in self._runs:
-                self._runs.remove(run)
+                started = time.perf_counter()
+                entry = fields(job_id=job.id, task=job.task, attempt=job.attempts)
+                logger.info("job started", extra=entry)
+                outcome = _or_problem(job.id, lambda: self._compute_or_cut(run, job))
+                if isinstance(outcome, int):
+                    logger.info("job spread", extra=fields(job_id=job.id, shares=outcome))
+                    return outcome
+                self._finish(run, outcome, seconds=round(time.perf_counter() - started, 3))
+        return 0
+
+    def run_share(self, job_id: str, number: int) -> bool:
+        """Whether the job goes on."""
+        with self._running(job_id, number) as run:
+            if share := run.patiently(lambda: self._shares.begin(job_id, number)):
+                self._runs.append(run)
+                if share.open:
+                    self._carry_out(run, share, number)
+                if (outcome := _or_problem(job_id, lambda: self._conclude(run, share))) is None:
+                    run.patiently(lambda: self._shares.leave(job_id, number))
+                    return True
+                self._finish(run, outcome)
+        return False
 
     def report(self) -> None:
+        planned = self._planned
+        if planned and not self._runs and time.monotonic() > planned.used_at + _IDLE_SECONDS:
+            self._planned = None
         for run in list(self._runs):
-            run.cancelled = not self._ledger.report(run.job_id, run.progress)
+            if run.share is None:
+                run.cancelled = not self._ledger.report(run.job_id, run.progress)
+            else:
+                run.cancelled = not self._shares.report(run.job_id, run.share, run.progress)
             if run.cancelled:
                 run.planning.interrupt()
 
@@ -83,29 +126,32 @@ class Worker:
         for run in list(self._runs):
             run.planning.interrupt()
 
-    def _carry_out(self, run: _Run, job: Any) -> None:
-        started = time.perf_counter()
-        logger.info("job started", extra=fields(job_id=job.id, task=job.task, attempt=job.attempts))
-        outcome: bytes | Problem
+    @contextmanager
+    def _running(self, job_id: str, share: int | None) -> Iterator[Run]:
+        run = Run(job_id, share, self._memory, self._stopping)
         try:
-            outcome = self._compute(run, job)
-        except Problem as problem:
-            outcome = problem
-        except SmcError as error:
-            outcome = from_engine(error)
-        except Exception:
-            logger.exception("job raised an error", extra=fields(job_id=job.id))
-            outcome = internal_error(job.id)
-        self._patiently(run, lambda: self._ledger.finish(job.id, outcome))
+            yield run
+        except Cancelled:
+            self._planned = None
+            logger.info("job cancelled", extra=fields(job_id=job_id))
+        finally:
+            if planned := self._planned:
+                planned.used_at = time.monotonic()
+            self._memory.release(run)
+            if run in self._runs:
+                self._runs.remove(run)
+
+    def _finish(self, run: Run, outcome: bytes | Problem, **logged: object) -> None:
+        self._planned = None
+        run.patiently(lambda: self._ledger.finish(run.job_id, outcome))
         code = outcome.code if isinstance(outcome, Problem) else None
-        entry = fields(job_id=job.id, code=code, seconds=round(time.perf_counter() - started, 3))
+        entry = fields(job_id=run.job_id, code=code, **logged)
         logger.info("job failed" if code else "job succeeded", extra=entry)
 
-    def _compute(self, run: _Run, job: Any) -> bytes:
-        settings = self._settings
-        if job.attempts > settings.max_job_attempts:
+    def _check(self, job: Any, attempts: int) -> None:
+        if attempts > self._settings.max_job_attempts:
             detail = (
-                f"The job's worker died {job.attempts - 1} times (SMC_MAX_JOB_ATTEMPTS). "
+                f"The job's worker died {attempts - 1} times (SMC_MAX_JOB_ATTEMPTS). "
                 "It may need more memory than the machine has."
             )
             raise Problem(422, "too_many_attempts", detail)
@@ -116,59 +162,71 @@ class Worker:
             )
             raise Problem(422, "unsupported_job", detail)
 
-        task = TASKS[job.task]
-        body = self._patiently(run, lambda: self._store.document(job.id, "request"))
-        kept = parsed_bytes(body)
-        self._wait_for_memory(run, kept)
-
-        def plan() -> Plan[Any]:
-            self._stop_if_unwanted(run)
-            request = task.parse(body).model_copy(update={"seed": job.seed})
-            return task.plan(request, settings.text_limits)
-
-        try:
-            planned = run.planning.call(plan)
-        except Interrupted:
-            self._stop_if_unwanted(run)
-            raise
-
-        def on_progress(done: float) -> None:
-            run.progress = max(run.progress, min(float(done), 1))
-            self._stop_if_unwanted(run)
-
-        control = Control(
-            settings.max_job_seconds,
-            self._memory.each,
-            on_progress,
-            lambda cost: self._wait_for_memory(run, kept + cost.bytes),
+    def _plan(self, run: Run, job: Any, attempts: int) -> Plan[Any]:
+        self._check(job, attempts)
+        if (planned := self._planned) and planned.job_id == job.id:
+            run.keep(planned.kept_bytes)
+            return planned.plan
+        self._planned = planned = None
+        task, limits = TASKS[job.task], self._settings.text_limits
+        body = run.patiently(lambda: self._store.document(job.id, "request"))
+        run.keep(kept := parsed_bytes(body))
+        plan = run.interruptibly(
+            lambda: task.plan(task.parse(body).model_copy(update={"seed": job.seed}), limits)
         )
-        result = task.answer(planned, control).model_dump_json()
-        if len(result) > _MAX_RESULT_BYTES:
-            detail = f"The result has {len(result):,} bytes; a job can store {_MAX_RESULT_BYTES:,}."
-            raise Problem(422, "result_too_large", detail)
-        return result.encode()
+        self._planned = _Planned(job.id, plan, kept)
+        return plan
 
-    def _wait_for_memory(self, run: _Run, size: float) -> None:
-        while not self._memory.hold(run, size):
-            self._stop_if_unwanted(run)
-            time.sleep(0.05)
+    def _compute_or_cut(self, run: Run, job: Any) -> bytes | int:
+        plan = self._plan(run, job, job.attempts)
+        control = run.control(self._settings.max_job_seconds)
+        if isinstance(plan, DividedPlan) and job.format >= FORMAT_WITH_SHARES:
+            control.claim(plan.cost)
+            budget = plan.parts.budget(control.span(0, 0))
+            if len(shares := list(cut(budget.seconds))) > 1:
+                run.patiently(lambda: self._shares.create(job.id, budget, shares))
+                return len(shares)
+        return _written(job, plan.run(control))
 
-    def _patiently(self, run: _Run, action: Callable[[], Result]) -> Result:
-        """Outlast a database that is down or full, so that finished work is not lost."""
-        warned = False
-        while True:
-            self._stop_if_unwanted(run)
-            try:
-                return action()
-            except SQLAlchemyError as error:
-                if not warned:
-                    entry = fields(job_id=run.job_id, cause=cause(error))
-                    logger.warning("job waits for the database", extra=entry)
-                    warned = True
-                self._stopping.wait(_RETRY_SECONDS)
+    def _carry_out(self, run: Run, share: Share, number: int) -> None:
+        job, started = share.job, time.perf_counter()
+        entry = {"job_id": job.id, "share": number}
+        logger.info("share started", extra=fields(**entry, attempt=share.attempts))
 
-    def _stop_if_unwanted(self, run: _Run) -> None:
-        if run.cancelled:
-            raise _Cancelled
-        if self._stopping.is_set():
-            raise _Interrupted
+        def compute() -> tuple[bytes, float]:
+            plan = self._plan(run, job, share.attempts)
+            assert isinstance(plan, DividedPlan)
+            budget = Budget(share.estimates, Cost(share.other_seconds, 0))
+            control = run.control(self._settings.max_job_seconds)
+            pieces, seconds = plan.parts.run(share.first_part, budget, control)
+            content = to_json(
+                pieces, inf_nan_mode="constants", fallback=lambda array: array.tolist()
+            )
+            _check_size(len(content))
+            return content, seconds - math.fsum(share.estimates)
+
+        outcome = _or_problem(job.id, compute)
+        if isinstance(outcome, Problem):
+            run.patiently(lambda: self._shares.fail(job.id, number, outcome))
+        else:
+            run.patiently(lambda: self._shares.store(job.id, number, *outcome))
+        seconds = round(time.perf_counter() - started, 3)
+        logger.info("share ended", extra=fields(**entry, seconds=seconds))
+
+    def _conclude(self, run: Run, share: Share) -> bytes | None:
+        """The job's result, if every share has been stored."""
+        job = share.job
+        standing = run.patiently(lambda: self._shares.standing(job.id))
+        if standing.error:
+            raise standing.error
+        _check_size(standing.stored_bytes)
+        if not standing.complete:
+            return None
+        plan = self._plan(run, job, share.attempts)
+        assert isinstance(plan, DividedPlan)
+        if not (stored := run.patiently(lambda: self._shares.pieces(job.id))):
+            return None  # another worker has joined them meanwhile
+        control = run.control(self._settings.max_job_seconds)
+        control.claim(Cost(0, _NUMBER_BYTES * sum(content.count(b",") for content in stored)))
+        pieces = [piece for content in stored for piece in from_json(content)]
+        return _written(job, plan.parts.join(pieces, control))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from service.tasks.batch import BATCH
 from service.tasks.filter import FILTER
 from service.tasks.fit import FIT
 from service.tasks.importance import IMPORTANCE
@@ -17,6 +18,7 @@ _IN_ORDER: list[Task[Any]] = [
     SMOOTH,
     SIMULATE,
     FIT,
+    BATCH,
     IMPORTANCE,
     NORMALIZING,
     STUDY,

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
-from service.problems import from_validation
 from service.tasks.filter import FILTER
 from service.tasks.importance import IMPORTANCE
 from service.tasks.normalizing import INTERVAL_EXAMPLE, NORMALIZING
@@ -21,7 +18,7 @@ from service.tasks.schema import (
     Response,
 )
 from service.tasks.task import Task
-from smc_engine import Plan, SmcError, StudyResult, TextLimits, study
+from smc_engine import Plan, StudyResult, TextLimits, study
 
 _STUDIED: dict[str, Task[Any]] = {task.name: task for task in (IMPORTANCE, NORMALIZING, FILTER)}
 
@@ -80,12 +77,7 @@ class StudyResponse(Response):
 
 def _plan(request: StudyRequest, limits: TextLimits) -> Plan[StudyResult]:
     def translate(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-        try:
-            checked: Request = _STUDIED[request.task].request.model_validate(fields)
-        except ValidationError as error:
-            found = error.errors(include_url=False, include_input=False)
-            problem = from_validation([e | {"loc": ("request", *e["loc"])} for e in found])
-            raise SmcError(problem.detail, code=problem.code) from None
+        checked: Request = _STUDIED[request.task].check(fields, "request")
         return checked.arguments()
 
     return study.plan(**request.arguments(), limits=limits, translate=translate)

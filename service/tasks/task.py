@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from service.problems import from_validation
 from service.tasks.schema import Request, Response
-from smc_engine import Control, Plan, TextLimits
+from smc_engine import Control, Plan, SmcError, TextLimits
 
 TaskRequest = TypeVar("TaskRequest", bound=Request)
 
@@ -27,6 +27,15 @@ class Task(Generic[TaskRequest]):
             return self.request.model_validate_json(body)
         except ValidationError as error:
             raise from_validation(error.errors(include_url=False, include_input=False)) from None
+
+    def check(self, fields: Mapping[str, Any], *place: str) -> TaskRequest:
+        """For a request inside another, at `place`. The engine hears of a mistake in its own way."""
+        try:
+            return self.request.model_validate(fields)
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_input=False)
+            problem = from_validation([e | {"loc": (*place, *e["loc"])} for e in found])
+            raise SmcError(problem.detail, code=problem.code) from None
 
     def answer(self, plan: Plan[Any], control: Control) -> Response:
         return self.response.model_validate(plan.run(control))

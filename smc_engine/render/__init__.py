@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from smc_engine.render import (
+    batches,
     densities,
     fitting,
     resampling,
@@ -45,7 +46,11 @@ class View:
         return file.getvalue()
 
 
-VIEWS = {
+def _batch_table(request: Json, result: Json) -> Iterable[Column]:
+    return batches.batch_table(VIEWS[result["task"]].table, request, result)
+
+
+VIEWS: dict[str, View] = {
     "filter": View(statespace_tables.filter_table, statespace_plots.plot_filter),
     "smooth": View(statespace_tables.smooth_table, statespace_plots.plot_smooth),
     "simulate": View(statespace_tables.simulate_table, statespace_plots.plot_simulate),
@@ -54,4 +59,5 @@ VIEWS = {
     "normalizing-constant": View(densities.constant_table, densities.plot_constant),
     "study": View(studies.study_table, studies.plot_study),
     "resample": View(resampling.resample_table, resampling.plot_resample),
+    "batch": View(_batch_table, batches.plot_batch),
 }

@@ -1,5 +1,7 @@
-"""Studies: one computation repeated over a grid of settings, to show its bias and variance."""
+"""Computations that repeat others: over a grid of settings, over named requests, or over time."""
 
+from smc_engine.studies.batching import BatchResult, Failure, batch
+from smc_engine.studies.parts import Budget, DividedPlan
 from smc_engine.studies.request import StudyResult, study
 
-__all__ = ["StudyResult", "study"]
+__all__ = ["BatchResult", "Budget", "DividedPlan", "Failure", "StudyResult", "batch", "study"]

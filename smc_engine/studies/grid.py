@@ -18,6 +18,11 @@ MAX_GRID_NUMBERS = 20_000_000
 _NUMBERS_PER_CHARACTER = 10
 
 
+def describe(settings: Mapping[str, Any]) -> str:
+    named = ", ".join(f"{name[:60]} = {str(value)[:60]}" for name, value in settings.items())
+    return f"the cell with {named}" if settings else "the study"
+
+
 def _size(value: object) -> int:
     if isinstance(value, Mapping):
         return sum(map(_size, value.values())) + len(value)

@@ -5,22 +5,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from smc_engine.checks import check_choice, check_count
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
-from smc_engine.results import Diagnostics, Problem, diagnose
+from smc_engine.results import Array, Diagnostics, Problem, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
-from smc_engine.studies.grid import Request, expand
-from smc_engine.studies.planning import Planner, blaming, cell_seconds, describe
+from smc_engine.studies.grid import Request, describe, expand
+from smc_engine.studies.parts import Budget, Parts, Piece, blaming
+from smc_engine.studies.planning import REQUEST_SECONDS, Part, Planner, planning_seconds
 from smc_engine.studies.summaries import Spread, slope, summarize
-from smc_engine.studies.tasks import IGNORED, IGNORED_SILENTLY, TASKS, Replication, beside
+from smc_engine.studies.tasks import IGNORED, IGNORED_SILENTLY, TASKS
 
 DEFAULT_REPLICATES = 100
 MAX_REPLICATES = 10**7
 _MIN_REPLICATES = 20
 _SUMMARY = Cost(1e-4, 12 * RESULT_BYTES)  # of one estimate in one cell
+# A few long cells are cut into slices of their runs, so that many machines can share them. A slice
+# is long enough to be worth planning and to keep threads busy, and hands on every run's estimates.
+_MOST_SLICES, _SLICE_SECONDS, _SLICE_RUNS, _MOST_SLICED_VALUES = 256, 2.0, 8, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -98,14 +104,107 @@ def _convergence(cells: Sequence[Cell]) -> dict[str, float] | None:
     }
 
 
-def _check_truth(truth: Mapping[str, float], parts: Iterable[Replication]) -> None:
-    names = list(dict.fromkeys(name for part in parts for name in part.names))
+def _check_truth(truth: Mapping[str, float], cells: Iterable[Sequence[str]]) -> None:
+    names = list(dict.fromkeys(name for estimates in cells for name in estimates))
     for name, value in truth.items():
         if name not in names:
             hint = did_you_mean(name, names) or f" There are: {', '.join(names[:20])}."
             raise SmcError(f"truth has '{name[:60]}', which is not an estimate.{hint}")
         if not math.isfinite(value):
             raise SmcError(f"truth.{name} must be finite.")
+
+
+class _Study:
+    """Each cell is `slices` parts, in the grid's order."""
+
+    def __init__(
+        self,
+        task: str,
+        grid: list[tuple[dict[str, Any], Request]],
+        replicates: int,
+        truth: Mapping[str, float],
+        values: bool,
+        seed: int,
+        limits: TextLimits,
+        translate: Callable[[Request], Request],
+        planning: float,
+    ) -> None:
+        self._task, self._grid, self._replicates, self._seed = task, grid, replicates, seed
+        self._truth, self._values, self._limits, self._translate = truth, values, limits, translate
+        self._names: dict[int, tuple[str, ...]] = {}  # of the estimates, by the cell
+        self._slices = 1
+        self._planner = Planner(len(grid), planning, self._part)
+        if len(self._names) == len(grid):
+            _check_truth(truth, self._names.values())
+        longest = max(part.plan.cost.seconds for part in self._planner.parts.values())
+        slices = min(_MOST_SLICES // len(grid), replicates // _SLICE_RUNS, longest / _SLICE_SECONDS)
+        estimates = len(grid) * max(map(len, self._names.values()))
+        if slices >= 2 and estimates * replicates <= _MOST_SLICED_VALUES:
+            self._slices = int(slices)
+            self._planner = Planner(len(grid) * self._slices, planning, self._part)
+
+    def plan(self) -> Plan[StudyResult]:
+        return Parts(self._budget, self._planner.plan, self._join).as_plan(self._planner.cost)
+
+    def _budget(self, control: Control) -> Budget:
+        budget = self._planner.budget(control)
+        _check_truth(self._truth, self._names.values())
+        return budget
+
+    def _part(self, number: int) -> Part:
+        cell, own = divmod(number, self._slices)
+        (settings, varied), whole = self._grid[cell], self._slices == 1
+        count, place = len(range(own, self._replicates, self._slices)), describe(settings)
+        with blaming(place if settings else None):
+            fields = self._translate(varied)
+            ignored = [name for name in IGNORED if fields.get(name)]
+            used = {k: v for k, v in fields.items() if k not in IGNORED + IGNORED_SILENTLY}
+            key = key_for(self._seed, cell) if whole else key_for(self._seed, cell, own)
+            replication = TASKS[self._task](used, count, key, self._limits)
+        names = self._names[cell] = replication.names
+
+        def execute(control: Control) -> Piece:
+            with blaming(place if settings else None):
+                runs = replication.plan.execute(control)
+            columns = dict(zip(names, runs.values, strict=True))
+            estimates = self._summaries(columns, control) if whole else columns
+            return {"empty": runs.empty, "ignored": ignored, "estimates": estimates}
+
+        answer = Cost(
+            len(names) * (_SUMMARY.seconds + count * (1e-8 + 2e-7 * self._values)),
+            len(names) * (_SUMMARY.bytes + count * RESULT_BYTES * (self._values or not whole)),
+        )
+        return Part(Plan(replication.plan.cost + Cost(0, 100 * count), execute), answer)
+
+    def _summaries(self, columns: Mapping[str, Array], control: Control) -> Piece:
+        summaries = {}
+        for name, column in columns.items():
+            summaries[name] = summarize(column, self._truth.get(name), self._values).as_piece()
+            control.on_progress(1)
+        return summaries
+
+    def _cell(self, settings: dict[str, Any], pieces: Sequence[Piece], control: Control) -> Cell:
+        estimates = pieces[0]["estimates"]
+        if len(pieces) > 1:
+            runs = {
+                n: np.concatenate([piece["estimates"][n] for piece in pieces]) for n in estimates
+            }
+            estimates = self._summaries(runs, control)
+        spreads = {name: Spread.from_piece(piece) for name, piece in estimates.items()}
+        return Cell(settings, sum(piece["empty"] for piece in pieces), spreads)
+
+    def _join(self, pieces: Sequence[Piece], control: Control) -> StudyResult:
+        cells = [
+            self._cell(settings, pieces[cell * self._slices : (cell + 1) * self._slices], control)
+            for cell, (settings, _) in enumerate(self._grid)
+        ]
+        problems = [*_problems(cells, self._replicates)]
+        if ignored := sorted({name for piece in pieces for name in piece["ignored"]}):
+            message = f"A study does not report {', '.join(ignored)}, so it left that out."
+            problems.append(Problem("ignored_fields", message, spoils=False))
+        return StudyResult(
+            self._seed, self._task, self._replicates, cells, _convergence(cells), diagnose(problems)
+        )
 
 
 @Computation
@@ -133,61 +232,14 @@ def study(
         seed: Makes the result repeatable. By default the request's, or else one is chosen.
         translate: Checks each cell's request, and turns it into the computation's arguments.
     """
-    replicate = TASKS[check_choice("task", task, list(TASKS))]
-    replicates, truths = check_count("replicates", replicates, 1, MAX_REPLICATES), truth or {}
-    grid, ignored = expand(request, vary or {}), set[str]()
+    check_choice("task", task, list(TASKS))
+    replicates = check_count("replicates", replicates, 1, MAX_REPLICATES)
+    grid = expand(request, vary or {})
     if seed is None:
-        with blaming(grid[0][0]):
+        with blaming(describe(grid[0][0]) if vary else None):
             seed = translate(grid[0][1]).get("seed")
-    chosen_seed = choose_seed(seed)
-
-    def plan_cell(cell: int) -> Replication:
-        settings, varied = grid[cell]
-        with blaming(settings):
-            fields = translate(varied)
-            ignored.update(name for name in IGNORED if fields.get(name))
-            used = {k: v for k, v in fields.items() if k not in IGNORED + IGNORED_SILENTLY}
-            return replicate(used, replicates, key_for(chosen_seed, cell), limits)
-
-    def summaries(estimates: int) -> Cost:
-        return Cost(
-            estimates * (_SUMMARY.seconds + replicates * (1e-8 + 2e-7 * values)),
-            estimates * (_SUMMARY.bytes + replicates * RESULT_BYTES * values) + 100 * replicates,
-        )
-
-    planner = Planner(len(grid), cell_seconds(request, vary or {}), plan_cell, summaries)
-    if len(first := planner.first()) == len(grid):
-        _check_truth(truths, first.values())
-
-    def run_cell(settings: dict[str, Any], part: Replication, control: Control) -> Cell:
-        with blaming(settings):
-            runs = part.plan.execute(control)
-        spreads = {}
-        for name, column in zip(part.names, runs.values, strict=True):
-            spreads[name] = summarize(column, truths.get(name), values)
-            control.on_progress(1)
-        return Cell(settings, runs.empty, spreads)
-
-    def execute(control: Control) -> StudyResult:
-        start = (len(grid) - len(first)) * planner.seconds / cost.seconds
-        parts = planner.rest(first, control.span(0, start))
-        _check_truth(truths, parts.values())
-        whole, running = planner.cost(parts), control.span(start, 1)
-        own = [parts[cell].plan.cost for cell in range(len(grid))]
-        seconds, largest = sum(c.seconds for c in own), max(c.bytes for c in own)
-        cells, done = [], 0.0
-        for cell, (settings, _) in enumerate(grid):
-            others = Cost(whole.seconds - own[cell].seconds, whole.bytes - largest)
-            share = running.span(
-                done / seconds, min((done := done + own[cell].seconds) / seconds, 1)
-            )
-            cells.append(run_cell(settings, parts[cell], beside(share, others)))
-        problems = [*_problems(cells, replicates)]
-        if ignored:
-            message = f"A study does not report {', '.join(sorted(ignored))}, so it left that out."
-            problems.append(Problem("ignored_fields", message, spoils=False))
-        convergence = _convergence(cells)
-        return StudyResult(chosen_seed, task, replicates, cells, convergence, diagnose(problems))
-
-    cost = planner.cost(first)
-    return Plan(cost, execute)
+    varied = sum(max(map(planning_seconds, listed)) for listed in (vary or {}).values())
+    planning = REQUEST_SECONDS + planning_seconds(request) + varied
+    return _Study(
+        task, grid, replicates, truth or {}, values, choose_seed(seed), limits, translate, planning
+    ).plan()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine.results import Array
+from smc_engine.studies.parts import Piece
 
 LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 
@@ -25,6 +26,15 @@ class Spread:
     rmse: float | None
     values: Array | None  # of every run
     largest_share: float  # of one run in the variance
+
+    def as_piece(self) -> Piece:
+        return vars(self) | {"quantiles": list(self.quantiles.values())}
+
+    @classmethod
+    def from_piece(cls, piece: Piece) -> "Spread":
+        quantiles = dict(zip(LEVELS, piece["quantiles"], strict=True))
+        values = None if piece["values"] is None else np.asarray(piece["values"], float)
+        return cls(**{**piece, "quantiles": quantiles, "values": values})
 
 
 def summarize(values: Array, truth: float | None, keep: bool) -> Spread:

@@ -22,6 +22,7 @@ from smc_engine.statespace.methods import Shape, choose_method
 from smc_engine.statespace.replicates import Replicator
 from smc_engine.statespace.stage import reported_variables
 from smc_engine.studies.grid import Request
+from smc_engine.studies.parts import beside
 
 # What these add to a single answer is not among a study's estimates.
 IGNORED = ("histogram", "samples", "quantiles", "predict", "horizon", "future", "cumulative")
@@ -42,11 +43,6 @@ class Replication:
     plan: Plan[Runs]
 
 
-def beside(control: Control, others: Cost) -> Control:
-    """For a part of a computation, whose claims come on top of those of the `others`."""
-    return replace(control, on_claim=lambda cost: control.claim(cost + others))
-
-
 def _distinct(*names: str) -> tuple[str, ...]:
     for position, name in enumerate(names):
         if name in names[:position]:
@@ -59,14 +55,14 @@ def _check_fields(function: Callable[..., Any], *leading: object, **fields: Any)
     signature = _signature(function)
     if unknown := sorted(fields.keys() - signature.parameters.keys()):
         hint = did_you_mean(unknown[0], signature.parameters)
-        raise SmcError(f"A study's request cannot have '{unknown[0][:60]}'.{hint}")
+        raise SmcError(f"The request cannot have '{unknown[0][:60]}'.{hint}")
     try:
         signature.bind(*leading, **fields)
     except TypeError as error:
         raise SmcError(f"The request is {error}.") from None
 
 
-def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
+def call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
     _check_fields(function, *leading, **fields)
     return function(*leading, **fields)
 
@@ -74,7 +70,7 @@ def _call(function: Callable[..., Any], *leading: object, **fields: Any) -> Any:
 def _importance(
     request: Request, replicates: int, seed: int, limits: TextLimits, *, means: bool = True
 ) -> Replication:
-    design = replace(_call(design_importance, **request, limits=limits), replicated=True)
+    design = replace(call(design_importance, **request, limits=limits), replicated=True)
 
     def execute(control: Control) -> Runs:
         check_coverage(design.target, design.proposal, control)
@@ -92,7 +88,7 @@ def _constant(request: Request, replicates: int, seed: int, limits: TextLimits) 
         fields = {name: value for name, value in request.items() if name != "method"}
         _check_fields(normalizing_constant.plan, **request)
         return _importance(fields, replicates, seed, limits, means=False)
-    one = _call(normalizing_constant.plan, **request, limits=limits)
+    one = call(normalizing_constant.plan, **request, limits=limits)
 
     def execute(control: Control) -> Runs:
         values, spent = np.empty((replicates, 3)), 0.0
@@ -140,7 +136,7 @@ def _replicator(
 
 
 def _filter(request: Request, replicates: int, seed: int, limits: TextLimits) -> Replication:
-    replicator, theta = _call(_replicator, limits, **request)
+    replicator, theta = call(_replicator, limits, **request)
     design = replicator.design
 
     def execute(control: Control) -> Runs:
