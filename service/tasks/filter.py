@@ -6,12 +6,15 @@ from pydantic import Field
 
 from service.tasks.schema import (
     WHOLE,
+    Listed,
     Many,
+    Number,
     Numbers,
     Omitted,
 )
 from service.tasks.statespace import (
     Columns,
+    Draws,
     Prediction,
     SeriesAnswer,
     SeriesRequest,
@@ -29,6 +32,8 @@ class FilterRequest(SeriesRequest):
     Every estimate has its Monte Carlo standard error, and `diagnostics` says whether those hold.
     """
 
+    draws: Draws | None = None
+    """A fit's `draws`, with any fixed values in `theta`. States, forecasts and paths average over them."""
     tolerance: Annotated[float, Field(gt=0)] | None = None
     """In place of `N`: the wanted `se` of the log-likelihood."""
     method: Literal["auto", "exact", "bootstrap", "sqmc"] | None = None
@@ -49,6 +54,8 @@ class FilterRequest(SeriesRequest):
     """The covariates over the horizon."""
     cumulative: Many[str] | None = None
     """Variables whose running sum from the forecast's origin is wanted, such as ["y"]."""
+    paths: Annotated[int, Field(ge=0), WHOLE] = 0
+    """How many whole trajectories of the forecast to return."""
     checkpoint: bool = False
     """Also return the final state, to go on from later."""
     resume: str | None = None
@@ -63,6 +70,8 @@ class FilterResponse(SeriesAnswer):
     predicted: Omitted[dict[str, Prediction]] = None
     forecast: Omitted[dict[str, Prediction]] = None
     forecast_cumulative: Omitted[dict[str, Prediction]] = None
+    paths: Omitted[dict[str, Listed[list[Number]]]] = None
+    """For each variable of the forecast, a list of trajectories. Those in one place belong together."""
     checkpoint: Omitted[str] = None
 
 
@@ -94,5 +103,17 @@ FILTER = Task(
         },
         "Value at risk for one day and for ten": VOLATILITY_EXAMPLE
         | {"method": "sqmc", "quantiles": [0.01], "horizon": 10, "cumulative": ["y"]},
+        "Shortfall and PIT of each day's prediction": VOLATILITY_EXAMPLE
+        | {"quantiles": [0.01, 0.025], "predict": True, "report": []},
+        "A forecast over a fit's draws, with whole paths": {
+            "model": "local-level",
+            "theta": {"start": 1100},
+            "draws": {"level_sd": [27, 35, 44, 61], "noise_sd": [131, 127, 118, 109]},
+            "series": "nile",
+            "quantiles": [0.05, 0.95],
+            "horizon": 10,
+            "paths": 5,
+            "seed": 1,
+        },
     },
 )

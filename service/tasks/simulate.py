@@ -1,7 +1,7 @@
 """POST /v1/simulate."""
 
 from service.tasks.schema import Count, Many, Numbers, Request, Response
-from service.tasks.statespace import Columns, Equations, Roles, Theta
+from service.tasks.statespace import Columns, Draws, Equations, Roles, Theta
 from service.tasks.task import Task
 from smc_engine import simulate
 
@@ -12,6 +12,8 @@ class SimulateRequest(Request):
     model: Equations | None = None
     """A built-in's name, or equations. The default is `stochastic-volatility`."""
     theta: Theta | None = None
+    draws: Draws | None = None
+    """A fit's `draws`. The path has one of them, chosen at random and echoed in `theta`."""
     T: Count | None = None
     """The number of steps. With covariates, it defaults to their length."""
     series: Columns | None = None

@@ -64,6 +64,7 @@ Series = Annotated[
     | Annotated[str, Tag("<str>")],
     by_json_type("a list of numbers, an object of such lists, or a data set's name"),
 ]
+Draws = dict[str, Vector]
 Label = str | int | float
 Index = Many[Label]
 

@@ -23,13 +23,16 @@ from smc_engine.kernels.vector_math import exp_of_weight
 # 2^-40. A block's running totals are then exact, and a weight of zero never advances them.
 GRID = 2.0**12
 _NEGLIGIBLE = -40.0
+# The part of an island's lead over its twin that a step forgets. Old luck says nothing of its present
+# error, and would leave one of the two with all the weight.
+_FORGETTING = 0.02
 
 
 class Even(IntEnum):
     """What keeps an equal weight whatever is observed, since each has a θ of its own."""
 
     NOTHING = 0
-    ISLANDS = 1
+    PAIRS = 1  # of islands, which share their weight by their recent likelihoods
     LANES = 2
 
 
@@ -59,6 +62,7 @@ class Cloud(Struct):
     totals: Floats
     squares: Floats
     shares: Floats  # the normalized weight of one unit
+    reported_shares: Floats  # the same array, except in pairs of islands
     before: Floats  # the normalized weight of all earlier blocks
     surplus: Floats  # the normalized weight that evening out has just taken
     # For each island, its normalized weight:
@@ -135,20 +139,50 @@ def _share_out(layout: Layout, cloud: Cloud) -> None:
 
 
 @inline
-def _even_out(layout: Layout, cloud: Cloud, first: int, end: int) -> None:
-    """Give these blocks together the share of the weight that they have of the particles."""
-    peak, mass, live = -math.inf, 0.0, 0
+def _log_mass(cloud: Cloud, first: int, end: int) -> float:
+    """Of these blocks together."""
+    peak, mass = -math.inf, 0.0
     for block in range(first, end):
-        peak, live = max(peak, cloud.log_units[block]), live + layout.live[block]
-    if peak == -math.inf:
-        return
+        peak = max(peak, cloud.log_units[block])
     for block in range(first, end):
         mass += math.exp(cloud.log_units[block] - peak) * cloud.totals[block]
-    shift = cloud.log_total - peak + math.log(live / (layout.count * mass))
+    return peak + math.log(mass) if peak > -math.inf else peak
+
+
+@inline
+def _scale_weights(layout: Layout, cloud: Cloud, first: int, end: int, log_factor: float) -> None:
+    """A factor that is not finite comes from blocks with no weight, and is passed over."""
+    if not abs(log_factor) < math.inf:
+        return
     for block in range(first, end):
-        cloud.log_units[block] += shift
+        cloud.log_units[block] += log_factor
     for i in range(first * layout.lanes, end * layout.lanes, WIDTH):
-        store(cloud.log_weights, i, load(cloud.log_weights, i) + shift)
+        store(cloud.log_weights, i, load(cloud.log_weights, i) + log_factor)
+
+
+@inline
+def _even_out(layout: Layout, cloud: Cloud) -> None:
+    """Give each pair of islands, or each block, the share of the weight that it has of the particles."""
+    size = 2 * layout.island_blocks if layout.even == Even.PAIRS.value else 1
+    for first in range(0, layout.blocks, size):
+        middle, end, live = first + size // 2, first + size, 0
+        lead = _log_mass(cloud, first, middle) - _log_mass(cloud, middle, end)
+        _scale_weights(layout, cloud, first, middle, -_FORGETTING * lead)
+        for block in range(first, end):
+            live += layout.live[block]
+        wanted = cloud.log_total + math.log(live / layout.count)
+        _scale_weights(layout, cloud, first, end, wanted - _log_mass(cloud, first, end))
+
+
+@inline
+def _jackknife(layout: Layout, cloud: Cloud) -> None:
+    """An island alone has twice the bias of its pair pooled by likelihood. So for reports, twice the
+    pooled pair less the plain mean of the two has none, to first order."""
+    for island in range(layout.islands):
+        mass, pair = cloud.masses[island], cloud.masses[island] + cloud.masses[island ^ 1]
+        factor = min(max(2.0 * mass - 0.5 * pair, 0.0), pair) / mass if mass else 0.0
+        for block in range(island * layout.island_blocks, (island + 1) * layout.island_blocks):
+            cloud.reported_shares[block] = factor * cloud.shares[block]
 
 
 @inline
@@ -159,12 +193,12 @@ def normalize(layout: Layout, cloud: Cloud) -> None:
         return
     for block in range(layout.blocks):
         cloud.surplus[block] = cloud.shares[block] * cloud.totals[block]
-    size = layout.island_blocks if layout.even == Even.ISLANDS.value else 1
-    for first in range(0, layout.blocks, size):
-        _even_out(layout, cloud, first, first + size)
+    _even_out(layout, cloud)
     _share_out(layout, cloud)
     for block in range(layout.blocks):
         cloud.surplus[block] -= cloud.shares[block] * cloud.totals[block]
+    if layout.even == Even.PAIRS.value:
+        _jackknife(layout, cloud)
 
 
 @inline

@@ -52,6 +52,6 @@ def add_gains(lineages: Lineages, layout: Layout, cloud: Cloud) -> float:
         lineages.gains[batch] += share - lineages.shares[batch]
         lineages.shares[batch] = share
         squares += share * share
-    for block in range(layout.blocks if layout.even == Even.ISLANDS.value else 0):
+    for block in range(layout.blocks if layout.even == Even.PAIRS.value else 0):
         lineages.gains[block // layout.batch_cells] += cloud.surplus[block]
     return 1.0 / squares

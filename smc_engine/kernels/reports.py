@@ -82,7 +82,7 @@ def write_moments(
 def _combine_blocks(
     layout: Layout, cloud: Cloud, report: Report, variable: int, index: int
 ) -> None:
-    cells, shares = layout.lanes // layout.cell, cloud.shares
+    cells, shares = layout.lanes // layout.cell, cloud.reported_shares
     sums, weights = report.cell_sums + variable * layout.blocks * cells, report.cell_weights
     mean = 0.0
     for block in range(layout.blocks):
@@ -153,7 +153,7 @@ def write_report(layout: Layout, cloud: Cloud, report: Report, index: int, team:
         return
     weights, cumulative = report.quantiles.weights, cloud.cumulative
     for block in range(layout.blocks):
-        before, share = splat(0.0), cloud.shares[block]
+        before, share = splat(0.0), cloud.reported_shares[block]
         for i in range(block * layout.lanes, (block + 1) * layout.lanes, WIDTH):
             upto = load(cumulative, i)
             store(weights, i, (upto - shifted(upto, before)) * share)

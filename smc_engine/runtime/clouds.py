@@ -78,7 +78,7 @@ def live_lanes(layout: Layout) -> NDArray[np.bool_]:
 
 def new_cloud(layout: Layout, rows: int) -> Cloud:
     per_particle, per_block = aligned((rows + 2, layout.capacity)), aligned((7, layout.blocks))
-    return Cloud(
+    cloud = Cloud(
         values=per_particle[2:],
         log_weights=per_particle[0],
         cumulative=per_particle[1],
@@ -90,6 +90,8 @@ def new_cloud(layout: Layout, rows: int) -> Cloud:
             )
         ),
     )
+    cloud.reported_shares = aligned(layout.blocks) if layout.even == Even.PAIRS else cloud.shares
+    return cloud
 
 
 def new_scratch(lanes: int) -> Scratch:

@@ -22,6 +22,8 @@ class Purpose(IntEnum):
     SIMULATED_START = 6
     FORECAST_ORIGIN = 7  # draws of integrated states, for a method that cannot carry their law
     RESUMED_ORIGIN = 8
+    FORECAST_PATHS = 16
+    CHOSEN_DRAWS = 17  # of θ
     TEMPERING_PILOT = 0
     TEMPERING_RUNS = FORECAST  # no computation has both
 

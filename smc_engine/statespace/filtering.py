@@ -16,7 +16,8 @@ from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
 from smc_engine.statespace import columns, inputs, resuming, verdict
 from smc_engine.statespace.design import design_filter, particle_count
-from smc_engine.statespace.forecast import design_forecast, forecast
+from smc_engine.statespace.draws import GivenDraws, draws_problems, resolve_draws
+from smc_engine.statespace.forecast import Forecast, design_forecast
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.resuming import Resumption, Settings
@@ -45,6 +46,7 @@ class FilterResult(Shown, task="filter"):
     predicted: dict[str, Summary] | None
     forecast: dict[str, Summary] | None
     forecast_cumulative: dict[str, Summary] | None
+    paths: dict[str, Array] | None  # of the forecast, as paths × steps
     checkpoint: str | None
     diagnostics: Diagnostics
 
@@ -52,7 +54,7 @@ class FilterResult(Shown, task="filter"):
 @dataclass(frozen=True)
 class _Job:
     stage: Stage
-    ahead: Stage | None
+    ahead: Forecast | None
     settings: Settings
     theta: dict[str, float]
     earlier: Resumption | None
@@ -81,12 +83,13 @@ class _Job:
         groups, trace = {"filtered": outcome.reported}, run.trace()
         if self.stage.predicted:
             groups["predicted"] = _unpredicted(outcome.predicted, data, 0)  # for the verdict
-        if self.ahead:
-            coming = forecast(self.ahead, run, settings.seed, control)
-            groups["forecast"], groups["forecast_cumulative"] = coming
+        outlook = self.ahead.run(run, settings.seed, control) if self.ahead else None
+        if outlook:
+            groups["forecast"], groups["forecast_cumulative"] = outlook.summaries, outlook.sums
         found = [
             *verdict.unit_problems(design, self.theta, trace),
             *verdict.run_problems(design, trace),
+            *(draws_problems(run, trace.ess) if self.stage.thetas else ()),
         ]
         inherited = self.earlier.header.problems if self.earlier else []
         lasting = list({problem.code: problem for problem in (*inherited, *found)}.values())
@@ -98,9 +101,10 @@ class _Job:
         saved = None
         if self.saving:
             saved = resuming.save(design, run.state(), self.theta, settings, lasting, self.earlier)
+        count = settings.particles if design.method.noisy else 1  # over draws, the run has more
         return FilterResult(
             seed=settings.seed,
-            N=design.count,
+            N=count,
             T=data.steps,
             method=design.method.name,
             integrated=design.method.integrated(data.roles.latent),
@@ -109,13 +113,14 @@ class _Job:
             index=data.index,
             log_likelihood=trace.log_likelihood,
             log_likelihood_steps=trace.log_likelihood_steps,
-            ess=trace.ess,
+            ess=trace.ess * (count / design.count),
             filtered=groups["filtered"],
             predicted=_unpredicted(outcome.predicted, data, np.nan)
             if self.stage.predicted
             else None,
             forecast=groups.get("forecast"),
             forecast_cumulative=groups.get("forecast_cumulative") or None,
+            paths=outlook.paths if outlook else None,
             checkpoint=saved,
             diagnostics=diagnose([*lasting, *passing]),
         )
@@ -168,6 +173,7 @@ def particle_filter(
     series: Series = (),
     *,
     index: Index = None,
+    draws: GivenDraws = None,
     N: int | None = None,
     tolerance: float | None = None,
     method: str | None = None,
@@ -179,6 +185,7 @@ def particle_filter(
     horizon: int = 0,
     future: Mapping[str, Column] | None = None,
     cumulative: Sequence[str] = (),
+    paths: int = 0,
     checkpoint: bool = False,
     resume: str | None = None,
     seed: int | None = None,
@@ -191,6 +198,8 @@ def particle_filter(
         theta: The parameters by name, or for a built-in in its order.
         series: One column, columns by name, or a data set's name. NaN is "not observed".
         index: A label for each step, used in messages.
+        draws: A fit's draws of the parameters, which replace those in `theta`. All that is
+            reported then averages over them.
         N: The number of particles; 10,000 by default.
         tolerance: In place of `N`, the wanted standard error of the log-likelihood.
         method: "auto" (default) integrates out whatever states it can, and draws the rest. "exact"
@@ -203,6 +212,7 @@ def particle_filter(
         predict: Also give each step's distribution of the observed variables, before seeing them.
         horizon: Steps to forecast past the end, with any covariates in `future`.
         cumulative: Variables whose running sum over the forecast is wanted.
+        paths: How many whole trajectories of the forecast to return.
         checkpoint: Also return the final state, for `resume`.
         resume: A checkpoint to go on from; `series` then holds the new steps only.
         seed: Makes the result repeatable. One is chosen, and reported, if it is left out.
@@ -213,18 +223,23 @@ def particle_filter(
         )
     if tolerance is not None and not tolerance > 0:
         raise SmcError(f"tolerance must be positive, not {tolerance}.")
-    earlier = None
+    if draws is not None and (tolerance or checkpoint or resume is not None):
+        other = "tolerance" if tolerance else "checkpoint" if checkpoint else "resume"
+        raise SmcError(f"draws cannot go with {other}, which is for one theta.")
+    earlier, thetas = None, None
     if resume is not None:
         earlier, data, named = resuming.resumed_inputs(resume, model, theta, series, index, limits)
         settings = earlier.inherit(N, method, resampling, ess_threshold, seed)
         chosen = earlier.method_for(data, settings)
     else:
         model = inputs.DEFAULT_MODEL if model is None else model
+        seed = choose_seed(seed)
+        theta, thetas = resolve_draws(model, theta, draws, seed, limits)
         data, named = inputs.resolve_inputs(model, theta, series, index, limits)
         method = method or ("auto" if resampling is None and ess_threshold is None else "bootstrap")
         chosen = choose_method(method, data)
         particles = particle_count(_PILOT_PARTICLES if tolerance and chosen.noisy else N)
-        settings = Settings(particles, method, resampling, ess_threshold, choose_seed(seed))
+        settings = Settings(particles, method, resampling, ess_threshold, seed)
     if predict:
         columns.require_drawable(data.model, "predict")
     reported, levels = reported_variables(data, report), check_levels(quantiles)
@@ -233,8 +248,8 @@ def particle_filter(
 
     def job_with(particles: int) -> _Job:
         design = design_filter(data, chosen, particles, settings.resampling, settings.ess_threshold)
-        stage = Stage.of(design, particles, reported, predicted, levels)
-        ahead = design_forecast(stage, particles, horizon, future, cumulative)
+        stage = Stage.of(design, particles, reported, predicted, levels, thetas)
+        ahead = design_forecast(stage, particles, horizon, future, cumulative, paths)
         return _Job(
             stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint
         )

@@ -23,6 +23,7 @@ from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
 from smc_engine.runtime.slicing import work_through
 from smc_engine.shown import Shown
 from smc_engine.statespace import inputs
+from smc_engine.statespace.draws import GivenDraws, one_of, resolve_draws
 from smc_engine.statespace.inputs import Data, ModelLike, Theta
 from smc_engine.statespace.methods import Bootstrap, Shape
 from smc_engine.statespace.programs import prepare_pass
@@ -99,6 +100,7 @@ def simulate(
     theta: Theta = None,
     T: int | None = None,
     *,
+    draws: GivenDraws = None,
     series: Mapping[str, Column] | None = None,
     observed: Sequence[str] | None = None,
     seed: int | None = None,
@@ -110,10 +112,13 @@ def simulate(
         model: A built-in's name or equations.
         theta: The parameters by name, or for a built-in in its order.
         T: The number of steps; by default the covariates' length.
+        draws: A fit's draws of the parameters. The path has one of them, chosen at random.
         series: The covariates by name.
         observed: The variables that go into `series`; by default those that nothing else reads.
         seed: Makes the result repeatable.
     """
+    chosen = choose_seed(seed)
+    theta, _ = resolve_draws(model, theta, one_of(draws, chosen), chosen, limits)
     checked, named = inputs.resolve_model(model, theta, limits)
     inputs.require_parameters(checked, named)
     data, covariates = inputs.unobserved_steps(
@@ -122,7 +127,7 @@ def simulate(
     if T is None and not covariates:
         raise SmcError("T, the number of steps to simulate, is required.")
     steps = check_count("T", data.steps, 1, MAX_STEPS)
-    seen, chosen = _observed(checked, observed), choose_seed(seed)
+    seen = _observed(checked, observed)
     shape = Shape(reported=tuple(checked.variables), single_lane=True)
     method = Bootstrap(build_step(checked))
     first, later = prepare_pass(method, Shape(), start=True), prepare_pass(method, shape)

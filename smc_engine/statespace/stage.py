@@ -1,9 +1,12 @@
 """A stretch of steps with all that is to be reported on it: the series itself, or a forecast."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from smc_engine.compiler.lowering import build_step
 from smc_engine.errors import SmcError, did_you_mean
@@ -12,7 +15,9 @@ from smc_engine.results import Summary
 from smc_engine.runtime.clouds import ISLANDS
 from smc_engine.runtime.control import Control, Cost
 from smc_engine.statespace.design import Design
+from smc_engine.statespace.draws import Draws
 from smc_engine.statespace.inputs import Data
+from smc_engine.statespace.replicates import name_theta
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.spares import borrowed_run
 from smc_engine.statespace.state import FilterState
@@ -42,6 +47,19 @@ def predicted_variables(data: Data) -> tuple[str, ...]:
     return *observed, *(s.name for s in sites if not s.law and step.reads([s.value], seen))
 
 
+def finish(run: FilterRun, control: Control) -> None:
+    """As `FilterRun.finish`, but where lanes differ in θ an error names that of its lane."""
+    run.advance(run.design.data.steps, control)
+    if run.design.shape.per_lane and (fault := run.fault):
+        names, values = run.design.model.needed_parameters, run.cloud.values[:, fault.lane]
+        theta = dict(zip(names, values.tolist(), strict=False))
+        try:
+            run.raise_fault(theta)
+        except SmcError as error:
+            raise name_theta(error, theta) from None
+    run.finish(control)
+
+
 @dataclass(frozen=True)
 class Outcome:
     run: FilterRun
@@ -57,6 +75,8 @@ class Stage:
     drawing: Design | None
     reported: tuple[str, ...]
     predicted: tuple[str, ...]
+    period: int  # an exact filter's lanes repeat their θ after so many
+    thetas: Draws | None
 
     @classmethod
     def of(
@@ -66,9 +86,12 @@ class Stage:
         reported: tuple[str, ...],
         predicted: tuple[str, ...],
         levels: tuple[float, ...],
+        thetas: Draws | None = None,
     ) -> "Stage":
         """Of `design`'s shape, all but the variables and the levels stays."""
-        method = design.method
+        design = thetas.spread(design) if thetas else design
+        method, period = design.method, design.count
+        lanes = period * math.ceil(particles / period)
 
         def drawn(names: tuple[str, ...], scored: bool) -> tuple[str, ...]:
             return (
@@ -82,16 +105,22 @@ class Stage:
             return replace(design, shape=shape, predicted=tuple(ahead), **changes)
 
         now, ahead = drawn(reported, True), drawn(predicted, False)
-        if not now and not ahead:
-            return cls(part(reported, predicted), None, reported, predicted)
         rest = part((n for n in reported if n not in now), (n for n in predicted if n not in ahead))
-        drawing = part(now, ahead, count=particles, islands=min(ISLANDS, particles), tracking=False)
-        return cls(rest, drawing, reported, predicted)
+        if not method.noisy and design.shape.per_lane and levels:
+            solved = [method.mixes_exactly(name) for name in rest.shape.reported]
+            solved += [method.mixes_exactly(name, False) for name in rest.predicted]
+            rest = rest if all(solved) else replace(rest, count=lanes)
+        drawing = None
+        if now or ahead:
+            drawing = part(now, ahead, count=lanes, islands=min(ISLANDS, lanes), tracking=False)
+        return cls(rest, drawing, reported, predicted, period, thetas)
 
     @property
     def draws(self) -> bool:
         """Whether any of its numbers depend on the seed."""
-        return self.design.method.noisy or self.drawing is not None
+        return (
+            self.design.method.noisy or self.drawing is not None or self.design.count > self.period
+        )
 
     @property
     def cost(self) -> Cost:
@@ -103,19 +132,23 @@ class Stage:
     ) -> Iterator[Outcome]:
         """From `origin`, or else from time 0. The outcome's run must not be used after the block."""
 
-        def finish(run: FilterRun, part: Control) -> None:
-            if origin:
+        def complete(run: FilterRun, part: Control) -> None:
+            if origin and len(origin.log_weights) not in (1, run.design.count):
+                run.restore(origin.take(np.arange(run.design.count) % self.period))
+            elif origin:
                 run.restore(origin)
             else:
+                if self.thetas:
+                    self.thetas.fill(run)
                 run.start(part)
-            run.finish(part)
+            finish(run, part)
 
         with borrowed_run(self.design, theta, key) as run:
             share = self.design.cost.seconds / self.cost.seconds
-            finish(run, control.span(0, share))
+            complete(run, control.span(0, share))
             reported, predicted = run.summaries(), run.summaries(Stream.PREDICTION)
             if self.drawing:
-                finish(second := FilterRun(self.drawing, theta, key), control.span(share, 1))
+                complete(second := FilterRun(self.drawing, theta, key), control.span(share, 1))
                 reported |= second.summaries()
                 predicted |= second.summaries(Stream.PREDICTION)
             yield Outcome(

@@ -1,9 +1,10 @@
 """What a filter knows after some step, as a value that outlives the run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smc_engine.kernels.cloud import Layout
 from smc_engine.results import Array, Estimate
@@ -44,6 +45,11 @@ class FilterState:
     log_weights: Array
     log_likelihood: float
     window: Window | None  # None if the run did not track its error, or its particles are new
+
+    def take(self, places: NDArray[np.int64]) -> "FilterState":
+        """With these of its particles, each as heavy as it was."""
+        rows = {name: values[places] for name, values in self.rows.items()}
+        return replace(self, rows=rows, log_weights=self.log_weights[places], window=None)
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,6 @@ class Exact(Integrated):
         return 0 if closed and not shape.per_lane else super().ranked(shape)
 
     def mixes_exactly(self, name: str, scored: bool = True) -> bool:
-        """Whether one lane for each θ gives the variable's quantiles over all of them."""
         return self.structure.split(False, scored).form(name) in (Form.KNOWN, Form.NORMAL)
 
     def _tails(self, report: Report, shape: Shape) -> Array:

@@ -163,6 +163,10 @@ class Method:
         """Whether a single particle tells the variable's whole law."""
         return False
 
+    def mixes_exactly(self, name: str, scored: bool = True) -> bool:
+        """Whether one lane for each θ gives the variable's quantiles over all of them."""
+        return False
+
     def reported_rows(self, shape: Shape) -> list[str]:
         """The first is for the first variable, and so on. If any are `ranked`, it is those."""
         return list(shape.reported)
