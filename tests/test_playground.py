@@ -10,76 +10,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.harness import serving
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-]
-DROP = """([name, text]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([text], name));
-  const drop = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
-  document.querySelector(".drop").dispatchEvent(drop);
-}"""
-COLOURED_PIXELS = """canvas => {
-  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  return data.filter((red, i) => i % 4 === 0 && Math.abs(red - data[i + 2]) > 80).length;
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        stop = pytest.fail if os.environ.get("SMC_REQUIRE_BROWSER") == "1" else pytest.skip
-        stop(f"The browser tests need one of these on PATH: {', '.join(BROWSERS)}.")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script error, a breach of the security policy or a foreign request."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
-        page.route(re.compile(r"^http(?!://127\.0\.0\.1:)"), lambda route: faults.append(route))
-        yield page
-    assert faults == []
-
-
-@pytest.fixture
-def playground(page, server):
-    page.goto(server.url)
-    expect(heading(page, "Filter and forecast: eur-sek")).to_be_visible()
-    return page
-
-
-def heading(page, name):
-    return page.get_by_role("heading", name=name, exact=True)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.press("Enter")
-
-
-def tile(page, name):
-    return page.locator(".tiles div:visible", has_text=name).locator(".value")
-
-
-def assert_drawn(page, title):
-    canvas = page.get_by_role("img", name=f"Chart: {title}").locator("canvas")
-    assert canvas.evaluate(COLOURED_PIXELS) > 300
+from tests.browsing import DROP, assert_drawn, heading, press, tile, upload
+from tests.browsing import browser as browser
+from tests.browsing import page as page
+from tests.browsing import playground as playground
 
 
 def test_the_page_is_served_with_a_security_policy(client):
@@ -102,16 +39,18 @@ def test_from_a_dropped_price_file_to_a_chart_and_a_forecast(playground):
 
     expect(heading(page, f"Filter and forecast: {name}")).to_be_visible()
     expect(heading(page, "Posterior")).to_be_visible()
-    expect(page.locator("#column")).to_have_value("Close")
+    expect(page.get_by_label("Column for y")).to_have_value("Close")
     for title in ("volatility, %", "Forecast of volatility, %", "Cumulative return, %", "beta"):
         assert_drawn(page, title)
     with page.expect_download() as download:
         press(page, "Download CSV")
+    assert download.value.suggested_filename.endswith("src=x_-filter.csv")
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
     assert [row["index"] for row in rows] == [*days[1:], *[""] * 20]
     assert [float(row["y"]) for row in rows[:60]] == pytest.approx(returns, abs=1e-5)
     shown = float(tile(page, "Latest volatility").inner_text().removesuffix("%"))
     assert shown == pytest.approx(float(rows[59]["volatility.mean"]), abs=0.005)
+    expect(page.locator(".tiles div", has_text="Latest volatility")).to_contain_text(days[-1])
 
 
 def test_a_model_with_arrays_is_fitted_and_gets_a_field_for_each_entry(playground):
@@ -124,9 +63,7 @@ def test_a_model_with_arrays_is_fitted_and_gets_a_field_for_each_entry(playgroun
     ]
     page.fill("#equations", "\n".join([*model, "s ~ lognormal(0, 1)"]))
     labels = page.locator("#parameters label span")
-    expect(labels).to_have_text(["s"])
-    press(page, "Fit and forecast")
-    expect(labels).to_have_text(["s", "w[1]", "w[2]"])
+    expect(labels).to_have_text(["w[1]", "w[2]", "s"])
     expect(heading(page, "Posterior")).to_be_visible()
     assert_drawn(page, "w[2]")
 
@@ -136,24 +73,24 @@ def test_an_ambiguous_file_is_settled_with_buttons(playground):
     for held in page.get_by_role("checkbox").all():
         held.check()
     text = "Day,Gold,Oil\n01/02/2024,10,70\n02/02/2024,10.1,71\n03/02/2024,10.05,70.5\n"
-    page.set_input_files("#file", {"name": "two.csv", "mimeType": "", "buffer": text.encode()})
+    upload(page, "two.csv", text)
     choices = page.get_by_role("alert").get_by_role("button", name=re.compile("^(Oil|Day first)$"))
     first = choices.inner_text()
     choices.click()
     choices.filter(has_not_text=first).click()
     expect(heading(page, "Filter and forecast: two.csv")).to_be_visible()
     expect(page.locator("#data-note")).to_contain_text("2 steps, 2024-02-02 to 2024-02-03")
-    expect(page.locator("#column")).to_have_value("Oil")
+    expect(page.get_by_label("Column for y")).to_have_value("Oil")
 
 
 def test_one_series_of_a_long_table_is_picked_with_a_button(playground):
     page = playground
     for held in page.get_by_role("checkbox").all():
         held.check()
-    rows = [f"2024-W0{week},{site},{week - 2}" for week in (1, 2, 3) for site in "AB"]
+    rows = [f"2024-W0{week},{site},{(-1) ** week}" for week in (1, 2, 3) for site in "AB"]
     text = "\n".join(["week,site,y", *rows])
-    page.set_input_files("#file", {"name": "long.csv", "mimeType": "", "buffer": text.encode()})
-    page.get_by_role("alert").get_by_role("button", name="site:B").click()
+    upload(page, "long.csv", text)
+    page.get_by_role("alert").get_by_role("button", name="Only rows with: site:B").click()
     expect(page.locator("#data-note")).to_contain_text("3 steps, 2024-W01 to 2024-W03")
 
 
@@ -169,13 +106,12 @@ def test_edited_equations_show_errors_at_their_line_and_copy_as_curl(playground)
         "wide = 123",
     ]
     page.get_by_label("Equations").fill("\n".join([*lines, "y[t] ~ nromal(x[t], wide)"]))
-    expect(page.locator(".parameter")).to_have_text(["σ"])
-    page.get_by_role("spinbutton", name="σ").fill("38")
-    press(page, "Smooth")
     expect(page.locator("#equation-lines .wrong")).to_have_text("y[t] ~ nromal(x[t], wide)")
     expect(page.locator("#equation-error")).to_contain_text("Did you mean 'normal'?")
 
     page.get_by_label("Equations").fill("\n".join([*lines, "y[t] ~ normal(x[t], wide)"]))
+    expect(page.locator(".parameter")).to_have_text(["σ"])
+    page.get_by_role("spinbutton", name="σ").fill("38")
     press(page, "Smooth")
     expect(heading(page, "Smoother: nile")).to_be_visible()
     press(page, "Copy as curl")
@@ -198,6 +134,11 @@ def test_long_work_shows_progress_and_cancel_stops_its_job(playground, client):
         press(page, "Cancel")
     expect(page.get_by_role("progressbar")).to_be_hidden()
     assert client.get(submitted.value.headers["location"]).json()["status"] == "cancelled"
+    expect(page.get_by_role("button", name="Filter", exact=True)).to_be_focused()
+    expect(page.get_by_text("Cancelled.")).to_be_visible()
+    page.get_by_label("Particles").fill("")
+    expect(heading(page, "Filter: eur-sek")).to_be_visible()
+    expect(page.get_by_text("Cancelled.")).to_be_hidden()
 
 
 def test_sliders_redraw_by_keyboard_on_a_narrow_screen(page, server):
@@ -226,11 +167,15 @@ def test_the_key_is_asked_for_until_it_is_right(page):
     with serving(api_key=key) as guarded:
         page.goto(guarded.url)
         field = page.get_by_role("dialog").get_by_label("API key", exact=True)
+        field.press("Escape")
+        page.get_by_role("link", name="Importance sampling").click()
         field.fill("wrong")
         field.press("Enter")
         expect(page.get_by_text("That key was refused.")).to_be_visible()
         field.fill(key)
         field.press("Enter")
+        page.get_by_role("link", name="Time series").click()
+        expect(heading(page, "Filter and forecast: eur-sek")).to_be_visible()
         press(page, "Copy as curl")
         command = page.locator("#curl").input_value()
     assert "Bearer $SMC_API_KEY" in command
@@ -278,3 +223,15 @@ def test_an_example_runs_on_the_docs_page(page, server):
     answer = page.locator(".live-responses-table .response")
     expect(answer.locator(".response-col_status")).to_have_text("200")
     expect(answer).to_contain_text('"indices"')
+
+
+def test_the_docs_page_uploads_a_csv_file_and_mentions_authorize(page, server):
+    page.goto(f"{server.url}/docs")
+    expect(page.locator(".info")).to_contain_text("Authorize")
+    page.locator(".opblock-summary-path", has_text="/v1/series").click()
+    expect(page.get_by_label("Request content type")).to_have_value("text/csv")
+    page.set_input_files(
+        "[type=file]", {"name": "a.csv", "mimeType": "text/csv", "buffer": b"y\n7.25\n8"}
+    )
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table .response")).to_contain_text("7.25")

@@ -90,6 +90,13 @@ def test_what_is_neither_prices_nor_returns_is_asked_about(values):
     assert refusal(VOLATILITY, {"n": values}).code == "transform_required"
 
 
+def test_a_long_table_is_asked_about_before_its_values_are_judged():
+    text = "year,stock,Close\n2021,A,10.5\n2021,B,900\n2022,A,11\n2022,B,910"
+    with pytest.raises(Problem) as caught:
+        read_series(text.encode(), SeriesQuery(), 10**6, None, outline_model(VOLATILITY))
+    assert caught.value.members["override"] == "where"
+
+
 def test_one_negative_cell_does_not_make_returns_of_prices():
     columns = {"Close": [*PRICES[:3], -999, *PRICES[3:]]}
     problem = refusal(VOLATILITY, columns)

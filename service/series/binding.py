@@ -9,7 +9,7 @@ from service.problems import Problem
 from service.series.choice import Wanted, default_column, parse_columns
 from service.series.layout import Layout
 from service.series.schema import SeriesQuery, Transform
-from service.series.table import Column, Floats, Report, listed, quoted
+from service.series.table import Column, Floats, Integers, Report, listed, quoted
 from smc_engine import Outline, did_you_mean
 
 _MOST_CHOICES = 40
@@ -124,14 +124,14 @@ def bind_columns(
     return sorted(bound, key=lambda each: each.name in outline.covariates)
 
 
-def returns_transform(column: Column, values: Floats) -> Transform:
+def returns_transform(column: Column, values: Floats, order: Integers) -> Transform:
     """What makes returns of a column: prices move little, and returns have both signs."""
-    seen = values[~np.isnan(values)]
+    seen = values[order][~np.isnan(values[order])]
     falls, rises = np.count_nonzero(seen < 0), np.count_nonzero(seen > 0)
     prices = seen[seen > 0]  # a zero price is a holiday
     steady = rises > 1 and np.median(np.abs(np.diff(np.log(prices)))) < _LARGEST_PRICE_MOVE
     if steady and 0 < falls < rises / 2:
-        position = int((values < 0).argmax())
+        position = int(order[(values[order] < 0).argmax()])
         raise column.refuse(
             position,
             "negative_price",

@@ -86,19 +86,29 @@ def read_series(
     )
     style = NumberStyle(query.decimal, shown_decimal(numeric_cells), sheet.separator, missing)
     numbers = [_read_column(columns[each.position], style, report) for each in wanted]
-    for place, (each, read) in enumerate(zip(wanted, numbers, strict=True)):
-        guess = not each.transform and outline and each.name in outline.returns
-        column = columns[each.position]
-        wanted[place] = each.or_else(returns_transform(column, read.values) if guess else "none")
-    timeline = file_order(len(numbers[0].values), query)
-    if index:
+
+    def in_time(report: Report, fill: bool) -> Timeline:
+        if not index:
+            return file_order(len(numbers[0].values), query)
         index_columns = [columns[position] for position in index_positions]
-        # Under a transform, a step with no price would be left out again.
-        fill = query.empty_rows != "skip" and all(each.transform == "none" for each in wanted)
         try:
-            timeline = build_timeline(index, index_columns, query, style, report, fill)
+            return build_timeline(index, index_columns, query, style, report, fill)
         except Repeats as repeats:
             raise explain(repeats, sheet.rows(), layout, wanted_positions) from None
+
+    if outline and outline.returns and not query.transform:
+        order = in_time(Report(), fill=False).positions  # prices show only in one series, in order
+        wanted = [
+            each.or_else(returns_transform(columns[each.position], read.values, order))
+            if each.name in outline.returns and not each.transform
+            else each
+            for each, read in zip(wanted, numbers, strict=True)
+        ]
+    wanted = [each.or_else("none") for each in wanted]
+    # Under a transform, a step with no price would be left out again.
+    fill = query.empty_rows != "skip" and all(each.transform == "none" for each in wanted)
+    timeline = in_time(report, fill)
+    if index:
         skipped = max(len(timeline.positions) - len(numbers[0].values), 0)
         meter.add(_cost_of_cells(skipped, len(positions), 0))
     sources = [

@@ -2,6 +2,7 @@
 
 import { apiKey } from "./api.js";
 import { button, byId, element } from "./dom.js";
+import { inPageWords } from "./wording.js";
 
 function asCurl({ task, request }) {
   const url = new URL(`v1/${task}`, location.href).href.replaceAll("'", "%27");
@@ -23,8 +24,11 @@ async function copyCurl(run) {
 }
 
 async function download(run, format) {
-  const href = URL.createObjectURL(await (await run.fetchAs(format)).blob());
-  element("a", { href, download: `${run.task}.${format}` }).click();
+  const href = URL.createObjectURL(await run.fetchAs(format));
+  const name = [run.name?.replace(/\.(csv|tsv|txt|xlsx)$/i, ""), run.task]
+    .filter(Boolean)
+    .join("-");
+  element("a", { href, download: `${name}.${format}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
@@ -42,6 +46,7 @@ function exportButtons(run) {
   return element("div", { className: "buttons" }, failure, downloads, curl);
 }
 
+/** `run` is from `compute`, and may have the `name` of its series. */
 export function card(title, run, ...content) {
   const { reliable, problems } = run.result.diagnostics;
   const [verdict, tone] = reliable ? ["Reliable", "good"] : ["Unreliable", "error"];
@@ -50,7 +55,7 @@ export function card(title, run, ...content) {
   const notice = element(
     "div",
     { className: `notice ${reliable ? "caution" : "error"}` },
-    problems.map((problem) => element("p", {}, problem.message)),
+    problems.map((problem) => element("p", {}, inPageWords(problem.message))),
   );
   const header = element("header", {}, element("h2", {}, title), badge, exportButtons(run));
   return element(

@@ -1,5 +1,6 @@
-// Charts from layers, on uPlot. A layer has a `kind`, a `color` and perhaps a `label`; then `values`
-// with any standard `errors`, or for a band `low` and `high`.
+// Charts from layers, on uPlot. A layer has a `kind`, a `color`, and a `label` for the legend or
+// a `name` for the pointer's readout, or both; then `values` with any standard `errors`, or for a
+// band `low` and `high`.
 
 import { element } from "./dom.js";
 import { rounded, withError } from "./numbers.js";
@@ -74,10 +75,11 @@ function legend(layers) {
 }
 
 function describe(axis, layers, entry) {
-  const value = ({ values, errors, low, high }) =>
+  const figure = ({ values, errors, low, high }) =>
     values
-      ? withError({ value: values[entry], se: errors?.[entry] }).join(" ")
+      ? withError({ value: values[entry], se: errors?.[entry] }).join(" ").trim()
       : `${rounded(low[entry])} to ${rounded(high[entry])}`;
+  const value = (layer) => `${layer.name ?? layer.label} ${figure(layer)}`;
   const present = layers.filter((layer) => (layer.values ?? layer.low)[entry] != null);
   const place = axis.name?.(entry) ?? rounded(axis.places[entry]);
   return present.length > 0 ? `${place}: ${present.map(value).join(" · ")}` : "";
@@ -132,8 +134,13 @@ export function chart(title, axis, layers, { height = 170, group, scales, hooks,
     }
   });
   observer.observe(canvas);
-  const caption = element("figcaption", {}, element("strong", {}, title), readout, legend(layers));
-  return element("figure", { className: "chart" }, caption, canvas);
+  const caption = element("figcaption", {}, element("strong", {}, title), legend(layers));
+  return element(
+    "figure",
+    { className: "chart" },
+    caption,
+    element("div", { className: "plot" }, canvas, readout),
+  );
 }
 
 export const FROM_ZERO = { y: { range: (_, low, high) => [0, 1.08 * high || 1] } };

@@ -10,3 +10,5 @@ export function element(tag, properties = {}, ...children) {
 export function button(label, onclick, className = "") {
   return element("button", { type: "button", className, onclick }, label);
 }
+
+export const labelOf = (control) => control.labels[0].firstChild.textContent.trim();

@@ -35,8 +35,8 @@ export function stepAxis(count, first, label) {
   };
 }
 
-export function seriesAxis({ values, index }) {
-  if (!index) return stepAxis(values.length, 1);
+export function seriesAxis({ steps, index }) {
+  if (!index) return stepAxis(steps, 1);
   const name = (entry) => index[entry];
   const times = index.map(seconds);
   if (rises(times))

@@ -20,18 +20,23 @@ function posteriorChart(name, draws) {
   }
   const places = centres(range(BINS + 1).map((i) => low + i * width));
   const scales = { x: { time: false, range: [low, high] }, ...FROM_ZERO };
-  return chart(name, { places }, [{ kind: "bins", color: "blue", values: density }], {
-    height: 130,
-    scales,
-  });
+  return chart(
+    name,
+    { places },
+    [{ kind: "bins", name: "density", color: "blue", values: density }],
+    {
+      height: 130,
+      scales,
+    },
+  );
 }
 
-export function fitCard(run, remark) {
+export function fitCard(run) {
   const { result } = run;
   const parameters = Object.entries(result.parameters);
   const total = (name, estimate) => {
-    const text = `${name} ${withError(estimate).join(" ")}, from ${whole(result.n_observed)} observations. `;
-    return element("p", { className: "hint" }, text, remark);
+    const text = `${name} ${withError(estimate).join(" ")}, from ${whole(result.n_observed)} observations.`;
+    return element("p", { className: "hint" }, text);
   };
   if (result.method === "mle") {
     const rows = parameters.map(([name, { value, sd }]) => [name, rounded(value, 4), rounded(sd)]);

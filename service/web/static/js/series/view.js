@@ -1,133 +1,201 @@
-// The time series view: from the panels to requests, and from results to cards.
+// The time series view: from the panels to requests, and from results to cards. Results follow edits.
 
-import { compute, read } from "../api.js";
-import { byId } from "../dom.js";
+import { compute, read, refusal } from "../api.js";
+import { button, byId, labelOf } from "../dom.js";
 import { Output } from "../output.js";
+import { keepControls, kept } from "../store.js";
 import { DataPanel } from "./data.js";
 import { fitCard } from "./fit.js";
+import { Fitter } from "./fitter.js";
 import { ModelPanel } from "./model.js";
 import { LEVELS, statesCard } from "./states.js";
 
 const LONG_PARTICLE_STEPS = 5e7; // more than this runs as a job
-const LONGEST_POSTERIOR = 800; // in steps; past it the MLE is several times quicker
-const LONGEST_FIT = 2500; // of returns, about ten years; the latest are taken
-const PARTICLES = 10_000;
-const CURED_BY_PARTICLES = ["low_ess", "few_lineages"];
+const USUAL_PARTICLES = 10_000; // to judge that by, where the service chooses
 const FOR_PRICES = "stochastic-volatility";
+const FOR_ANY_SERIES = "local-level";
+const USUAL_MODELS = [FOR_PRICES, FOR_ANY_SERIES, "sir"];
 const STAGES = { filter: "Filtering", smooth: "Smoothing", forecast: "Forecasting" };
 
-const USUAL_MODELS = ["stochastic-volatility", "local-level", "sir"];
-const output = new Output(byId("series-output"));
+const controls = ["particles", "horizon", "fit-method"].map(byId);
+const [particles, horizon, method] = controls;
+const triggers = [...document.querySelectorAll("[data-run]")];
+// `action` is "fit" or a stage. The seed stays, so that a change in the results comes from an edit.
+// `modelPicked` is true if the user chose the model, and false if it came with the data.
+const state = kept("series", { action: "forecast", seed: 1, controls: {} });
+const output = new Output(byId("series-output"), update, { remedies, onCancel });
+const fitter = new Fitter();
 let data, model;
-let modelPicked = false; // by the user, and not along with a data set
-let lastFit = null; // shown for as long as its values are those in use
+let droppedEarly = null; // before the panels were there to take it
 
-const fingerprint = (series) => JSON.stringify([model.model, model.theta(), series.name]);
-
-async function fit(work, series, theta) {
-  work.stage("Fitting");
-  const [chosen, steps] = [byId("fit-method").value, series.values.length];
-  const method = chosen || (steps > LONGEST_POSTERIOR ? "mle" : "posterior");
-  const shortened = !chosen && model.name?.startsWith(FOR_PRICES) && steps > LONGEST_FIT;
-  const latest = {
-    series: series.values.slice(-LONGEST_FIT),
-    index: series.index?.slice(-LONGEST_FIT),
+function fit(work, series, sheet) {
+  const request = {
+    model: model.model,
+    theta: sheet.fixed,
+    method: method.value,
+    seed: state.seed,
   };
-  const request = { model: model.model, theta, method, ...(shortened ? latest : series.fields) };
-  const run = await compute("fit", request, work, true);
-  // Short enough to read and edit, but not rounded onto a bound such as phi = 1.
-  const short = (value) => Number(value.toPrecision(Math.abs(value) > 0.999 ? 8 : 5));
-  model.fill(
-    Object.fromEntries(
-      Object.entries(run.result.theta).map(([name, value]) => [name, short(value)]),
-    ),
+  return fitter.fit(work, request, series, sheet.state);
+}
+
+/** The request's fields for a forecast, which is as long as the covariates allow. */
+function forecastFields(series, outline) {
+  const steps = Math.min(
+    horizon.valueAsNumber,
+    ...series.future.map(([, values]) => values.length),
   );
-  const remark =
-    shortened && "These are the latest. To fit all steps, choose a method under “Fit by”.";
-  lastFit = { card: () => fitCard(run, remark), fingerprint: fingerprint(series) };
-  output.show(lastFit.card());
+  const future = Object.fromEntries(
+    series.future.map(([name, values]) => [name, values.slice(0, steps)]),
+  );
+  const cumulative = outline.returns.filter((name) => name in series.columns);
+  return steps > 0
+    ? { horizon: steps, cumulative, ...(series.future.length > 0 && { future }) }
+    : {};
 }
 
-async function estimateStates(work, series, action) {
-  work.stage(STAGES[action]);
-  const request = { model: model.model, theta: model.theta(), quantiles: LEVELS };
-  if (action === "forecast") {
-    request.horizon = byId("horizon").valueAsNumber;
-    if (model.describesReturns && model.observesY) request.cumulative = ["y"];
-  }
-  const task = action === "smooth" ? "smooth" : "filter";
-  const steps = series.values.length + (request.horizon ?? 0);
-  const runWith = (N) =>
-    compute(task, { ...request, N, ...series.fields }, work, N * steps > LONG_PARTICLE_STEPS);
-  const chosen = byId("particles").valueAsNumber;
-  let run = await runWith(chosen || PARTICLES);
-  if (
-    !chosen &&
-    run.result.diagnostics.problems.some(({ code }) => CURED_BY_PARTICLES.includes(code))
-  ) {
-    output.show(statesCard(run, series));
-    work.stage("Trying more particles");
-    run = await runWith(10 * PARTICLES);
-  }
-  return statesCard(run, series);
+async function estimateStates(work, series, outline, fitted) {
+  work.stage(STAGES[state.action]);
+  const forecasts = state.action === "forecast";
+  const request = {
+    model: model.model,
+    theta: model.sheet.theta,
+    N: particles.valueAsNumber || undefined,
+    quantiles: LEVELS,
+    ...(forecasts && forecastFields(series, outline)),
+    seed: state.seed,
+    ...series.fields,
+  };
+  const long =
+    (request.N ?? USUAL_PARTICLES) * (series.steps + (request.horizon ?? 0)) > LONG_PARTICLE_STEPS;
+  const run = await compute(state.action === "smooth" ? "smooth" : "filter", request, work, {
+    long,
+  });
+  const short = forecasts && (request.horizon ?? 0) < horizon.valueAsNumber;
+  return statesCard({ ...run, name: series.name }, series, [
+    "The bands are for these values of the parameters, and leave out their uncertainty.",
+    short &&
+      `A forecast needs ${outline.covariates.slice(0, 5).join(", ")} for each step ahead. Add last rows to the file that have those and no observation.`,
+  ]);
 }
 
-function showError(error) {
-  output.tell(error.message, "error", data.remedies(error));
-  if (error.line) model.mark(error);
-  else output.reveal();
+async function openPanels(work) {
+  work.stage("Loading");
+  const [{ models }, { datasets }] = await Promise.all([
+    read("models", work),
+    read("datasets", work),
+  ]);
+  work.signal.throwIfAborted();
+  const onEdit = () => output.runSoon();
+  model = new ModelPanel(models, { onChoice, onEdit, onValue });
+  data = new DataPanel(datasets, { onDataset, onFile, onOption: () => output.run() });
+  if (state.modelPicked === undefined) suitModelToDataset();
+  data.take(droppedEarly);
 }
 
-/** `actions` are "fit", one of the stages, or both. */
-function run(actions, { reveal = true } = {}) {
-  const inputs = [...byId("series-view").querySelectorAll("input[type=number]")];
-  if (!inputs.every((input) => input.reportValidity())) return;
+async function update(work) {
+  if (!data) await openPanels(work);
+  work.signal.throwIfAborted();
   model.mark(null);
-  output.run(async (work) => {
-    const series = await data.load(work, model.describesReturns);
-    const action = actions.find((name) => name in STAGES);
-    if (actions.includes("fit") && !(action && model.allHeld))
-      await fit(work, series, model.theta({ heldOnly: true }));
-    else if (!model.complete) await fit(work, series, model.theta());
-    const fitted = lastFit?.fingerprint === fingerprint(series);
-    if (action) output.show(await estimateStates(work, series, action), fitted && lastFit.card());
-    if (reveal) output.reveal();
-  }, showError);
+  for (const trigger of triggers.slice(1))
+    trigger.ariaPressed = trigger.dataset.run === state.action;
+  const inputs = [...byId("series-view").querySelectorAll("input[type=number]")];
+  const wrong = inputs.find((input) => !input.validity.valid);
+  if (wrong) throw refusal(`${labelOf(wrong)}: ${wrong.validationMessage}`);
+
+  const outline = await model.outline(work);
+  const series = await data.load(work, model.model, outline);
+  work.signal.throwIfAborted();
+  const { sheet, builtIn } = model;
+  sheet.useWith(series.key, builtIn?.example.series === series.key && builtIn.example.theta);
+  if (state.action === "fit") sheet.state.refit = true;
+  const fitted = (sheet.needsFit || state.action === "fit") && (await fit(work, series, sheet));
+  work.signal.throwIfAborted();
+  if (fitted) sheet.fill(fitted.result.theta, true);
+  else fitter.stop();
+  sheet.state.refit = false;
+  if (state.action === "fit") return work.show(fitCard(fitted));
+  const states = await estimateStates(work, series, outline, fitted).catch((error) => {
+    if (fitted) work.show(fitCard(fitted));
+    throw error;
+  });
+  work.show(states, fitted && fitCard(fitted));
+}
+
+function remedies(error) {
+  if (error.line) {
+    model.mark(error);
+    return [button(`Go to line ${error.line}`, () => model.goToLine(error.line))];
+  }
+  const other = button(`Use the ${FOR_ANY_SERIES} model`, () => {
+    model.choose(FOR_ANY_SERIES);
+    onChoice();
+  });
+  return [
+    ...(data?.remedies(error) ?? []),
+    ...(error.code === "transform_required" ? [other] : []),
+  ];
+}
+
+function onCancel() {
+  fitter.stop();
+  if (model) model.sheet.state.refit = false;
+}
+
+function onChoice() {
+  state.modelPicked = true;
+  output.run();
+}
+
+function onValue({ typed, unfinished } = {}) {
+  if (typed && state.action === "fit") state.action = "forecast"; // a fit would overwrite it
+  if (unfinished) output.outdate();
+  else output.runSoon();
 }
 
 /** A data set comes with the built-in whose example it is, unless the equations are the user's. */
-function chooseDataset(name) {
-  data.choose(name);
-  modelPicked = false;
-  const suited = model.builtIns.filter(({ example }) => example.series === name);
-  const usual = suited.find((other) => USUAL_MODELS.includes(other.name));
-  if (model.edited || !usual) model.fill({});
-  else model.choose(usual.name, name);
-  run(["forecast"], { reveal: false });
+function suitModelToDataset() {
+  const suits = ({ name, example }) =>
+    USUAL_MODELS.includes(name) && example.series === data.dataset?.name;
+  const usual = model.builtIns.find(suits);
+  if (usual && (model.builtIn || state.modelPicked === undefined)) model.choose(usual.name);
+  state.modelPicked = false;
 }
 
-function chooseModel(name) {
-  modelPicked = true;
-  model.choose(name, data.dataset?.name);
-  if (model.complete) run(["forecast"], { reveal: false });
-  else output.run(() => output.tell("Press “Fit and forecast” to use this model.", "caution"));
+function onDataset() {
+  suitModelToDataset();
+  output.run();
 }
 
-function useFile() {
-  if (!modelPicked && !model.edited && model.name !== FOR_PRICES) model.choose(FOR_PRICES);
-  model.fill({});
-  run(["fit", "forecast"]);
+function onFile() {
+  if (!state.modelPicked && model.builtIn) model.choose(FOR_PRICES);
+  output.run({ reveal: true });
+}
+
+export function takeFile(file) {
+  if (data) data.take(file);
+  else droppedEarly = file;
 }
 
 export function startSeries() {
-  output.run(async ({ stage }) => {
-    stage("Loading");
-    const [{ models }, { datasets }] = await Promise.all([read("models"), read("datasets")]);
-    model = new ModelPanel(models, chooseModel);
-    data = new DataPanel(datasets, { onDataset: chooseDataset, onFile: useFile });
-    for (const trigger of document.querySelectorAll("[data-run]")) {
-      trigger.onclick = () => run(trigger.dataset.run.split(" "));
-    }
-    chooseDataset(datasets[0].name);
-  });
+  const noteControls = keepControls(controls, state.controls);
+  for (const control of controls) {
+    control.oninput = () => {
+      noteControls();
+      output.runSoon();
+    };
+  }
+  for (const trigger of triggers) {
+    trigger.onclick = () => {
+      state.action = trigger.dataset.run;
+      if (model && "refit" in trigger.dataset) model.sheet.state.refit = true;
+      output.run({ reveal: true });
+    };
+  }
+  const picker = byId("file");
+  picker.onchange = () => {
+    takeFile(picker.files[0]);
+    picker.value = "";
+  };
+  byId("to-settings").onclick = () => output.settings.scrollIntoView();
+  output.run();
 }
