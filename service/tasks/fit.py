@@ -1,8 +1,9 @@
 """POST /v1/fit."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic_core import PydanticCustomError
 
 from service.tasks.schema import (
     WHOLE,
@@ -10,15 +11,32 @@ from service.tasks.schema import (
     Count,
     Estimate,
     Levels,
+    Many,
     Number,
     Numbers,
     Omitted,
     Part,
     Response,
+    by_json_type,
 )
-from service.tasks.statespace import Equations, FileRequest, Index, Roles, Series, Theta, Values
+from service.tasks.statespace import Column, Equations, FileRequest, Index, Roles, Theta, Values
 from service.tasks.task import Task
 from smc_engine import fit
+
+
+def _kind(column: Any) -> str:
+    return "<text>" if isinstance(column, list) and column and type(column[0]) is str else "<plain>"
+
+
+_Marks = Annotated[
+    Annotated[Column, Tag("<plain>")] | Annotated[Many[str], Tag("<text>")], Discriminator(_kind)
+]
+GroupedSeries = Annotated[
+    Annotated[Column, Tag("<list>")]
+    | Annotated[dict[str, _Marks], Tag("<dict>")]
+    | Annotated[str, Tag("<str>")],
+    by_json_type("a list of numbers, an object of such lists, or a data set's name"),
+]
 
 
 class FitRequest(FileRequest):
@@ -29,10 +47,13 @@ class FitRequest(FileRequest):
 
     model: Equations | None = None
     """A built-in's name, or equations. The default is `stochastic-volatility`."""
-    series: Series
+    series: GroupedSeries
     """A list, an object of equally long lists, or a data set's name. `null` is not observed."""
     index: Index | None = None
     """A date or label for each step, used in messages."""
+    group: str | None = None
+    """A column of `series` whose equal values, numbers or text, mark one series each. They share
+    theta, may differ in length, and their log-likelihoods add up."""
     method: Literal["posterior", "mle"] = "posterior"
     prior: Equations | None = None
     """Lines that replace the model's by name. The MLE takes only its bounds from them."""
@@ -46,6 +67,16 @@ class FitRequest(FileRequest):
     """The effective sample size to reach; 1,500 by default, or 10,000 with an exact likelihood."""
     quantiles: Levels | None = None
     """The posterior's levels to report; by default 2.5, 5, 25, 50, 75, 95 and 97.5%."""
+
+    @model_validator(mode="after")
+    def _only_groups_are_text(self) -> Self:
+        if not isinstance(self.series, dict) or self.group not in (None, *self.series):
+            return self  # the engine names what is missing
+        for name, column in self.series.items():
+            if name != self.group and _kind(column) == "<text>":
+                message = f"series.{name[:60]} holds text, as only the column that group names may."
+                raise PydanticCustomError("wrong_type", "{message}", {"message": message})
+        return self
 
 
 class Marginal(Part):
@@ -77,7 +108,7 @@ class FitResponse(Response):
     roles: Roles
     n_observed: int
     likelihood: str
-    """How it was computed: `exact`, `sqmc` or `bootstrap`."""
+    """How it was computed: `exact`, `guided`, `sqmc` or `bootstrap`."""
     N: Omitted[int] = None
     """The particles in each of the last filter runs."""
     evaluations: int

@@ -1,19 +1,25 @@
 """What a fit finds, and how a peak becomes estimates by name."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from smc_engine.fitting.maximum import Peak
 from smc_engine.fitting.parameters import Space
+from smc_engine.fitting.peaks import AT_BOUND, Peak
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Estimate, Problem
-from smc_engine.runtime.clouds import ISLANDS
-from smc_engine.sampling.tempering import log_mean
 
 _MAX_LIKELIHOOD_SE = 0.35  # of the average of the final runs; above it, one run dominates
+_DRIFT = 0.3  # of its sd: a parameter that moves this much along a flat direction has none
+_BEYOND = 1e-3  # how far past a bound the model is tried, as a share of the way to the middle
+_NOT_CONVERGED = Problem(
+    "not_converged",
+    "The search did not settle on a peak. The likelihood may be unbounded, too noisy, or highest "
+    "next to values that the model forbids. Give priors whose bounds keep the model valid, try "
+    "another start, or use the posterior.",
+)
 
 
 @dataclass(frozen=True)
@@ -56,37 +62,57 @@ def _changes(objective: Objective, point: Array, directions: Array, names: Seque
         return space.rows(ahead - behind, names) / 2e-3
 
 
+def _is_natural(objective: Objective, peak: Peak, row: int, random: np.random.Generator) -> bool:
+    """Whether the bound that a coordinate is on is the model's own, or its prior's family's."""
+    space, name, end = objective.space, objective.space.free[row], peak.ends[row]
+    law = space.priors[name].distribution if name in space.priors else None
+    if not law or law.support[end > 0].strip("-").isdigit() or "inf" in law.support[end > 0]:
+        return True
+    middle = np.where(np.arange(len(peak.point)) == row, 0, peak.point)
+    values = space.values(np.column_stack([peak.point, middle]))[0]
+    at, inside = values[place := space.names.index(name)]
+    values[place, 0] = at + _BEYOND * (at - inside)
+    beyond = space.rows(values[:, :1], space.model.needed_parameters)
+    return objective.likelihood.forbids(beyond, peak.log_likelihood, random)
+
+
+def _bound_problems(
+    objective: Objective, peak: Peak, values: Mapping[str, float], random: np.random.Generator
+) -> Iterator[Problem]:
+    space = objective.space
+    for row, end in peak.ends.items():
+        name = space.free[row]
+        if not _is_natural(objective, peak, row, random):
+            yield Problem(
+                "on_boundary",
+                f"The maximum has {name} = {values[name]:.6g}, at a bound of its prior, "
+                f"{space.priors[name].text}, where an sd has no meaning. Widen the prior, fix {name} "
+                "in theta, or use the posterior.",
+            )
+            continue
+        limit = values_at(
+            space, np.where(np.arange(len(space.free)) == row, end * AT_BOUND, peak.point)
+        )[name]
+        place = "zero" if limit == 0 else "infinity" if math.isinf(limit) else f"{limit:.6g}"
+        yield Problem(
+            "on_boundary",
+            f"The likelihood is highest with {name} at {place}, the end of its range. That is a normal "
+            f"result: {name} has no sd there, and the others' are for {name} held at {values[name]:.6g}.",
+            spoils=False,
+        )
+
+
 def describe_peak(objective: Objective, peak: Peak, random: np.random.Generator) -> Answer:
-    space, exact, names = objective.space, objective.likelihood.exact, objective.space.estimated
-    values = values_at(space, peak.point)
-    logs = objective.score(np.tile(peak.point[:, None], 1 if exact else ISLANDS), random)[1]
-    log_likelihood = Estimate(float(logs[0]), 0.0) if exact else log_mean(logs)
-    reach = np.linalg.norm(np.hstack([peak.spread, peak.flat]), axis=1)
-    close = space.gaps(peak.point) < (0.05 if exact else 0.5) * reach
-    bounded = [name for name, near in zip(space.free, close, strict=True) if near]
+    space, names = objective.space, objective.space.estimated
+    values, bounded = values_at(space, peak.point), [space.free[row] for row in peak.ends]
     sds, drifts = (
         np.linalg.norm(_changes(objective, peak.point, directions, names), axis=1)
         for directions in (peak.spread, peak.flat)
     )
-    loose = [name for name, sd, drift in zip(names, sds, drifts, strict=True) if drift > 0.3 * sd]
-    problems = [
-        Problem(
-            "on_boundary",
-            f"The maximum has {name} = {values[name]:.6g}, at or next to a bound of its prior, "
-            f"{space.priors[name].text}, where an sd has no meaning. Widen the prior, fix {name} "
-            "in theta, or use the posterior.",
-        )
-        for name in bounded
-    ]
-    if not peak.converged or not log_likelihood.se <= _MAX_LIKELIHOOD_SE:
-        problems.append(
-            Problem(
-                "not_converged",
-                "The search did not settle on a peak. The likelihood may be unbounded, too noisy, or "
-                "highest next to values that the model forbids. Give priors whose bounds keep the "
-                "model valid, try another start, or use the posterior.",
-            )
-        )
+    loose = [n for n, sd, drift in zip(names, sds, drifts, strict=True) if drift > _DRIFT * sd]
+    problems = [*_bound_problems(objective, peak, values, random), *peak.problems]
+    if not peak.converged or not peak.log_likelihood.se <= _MAX_LIKELIHOOD_SE:
+        problems += [_NOT_CONVERGED] * (not any(problem.spoils for problem in peak.problems))
     elif unknown := [name for name in loose if name in space.free and name not in bounded]:
         problems.append(
             Problem(
@@ -96,7 +122,7 @@ def describe_peak(objective: Objective, peak: Peak, random: np.random.Generator)
             )
         )
     parameters = {
-        name: Maximizer(values[name], math.nan if name in (*bounded, *loose) else float(sd))
-        for name, sd in zip(names, sds, strict=True)
+        name: Maximizer(values[name], math.nan if name in (*bounded, *loose) or not sd else sd)
+        for name, sd in zip(names, sds.tolist(), strict=True)
     }
-    return Answer(values, parameters, problems, log_likelihood=log_likelihood)
+    return Answer(values, parameters, problems, log_likelihood=peak.log_likelihood)

@@ -1,18 +1,20 @@
 """A model's free parameters as points of an unbounded space, and their prior there."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from smc_engine.compiler.assembler import assemble
+from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node
+from smc_engine.compiler.lowering import build_step
 from smc_engine.compiler.scope import Scope
 from smc_engine.compiler.translation import formula
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.language.model import Model
 from smc_engine.language.statements import Equation, Statement, Substeps, is_relative
-from smc_engine.language.syntax import Reference
 from smc_engine.results import Array
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.seeds import draw_key
@@ -29,9 +31,8 @@ class _Chart:
     log_slope: str = "0"
 
 
-# For no finite bound, a lower one, both, and an upper one. These push the bounds out to infinity,
-# as a sampler needs.
-_STRETCHED = (
+# For no finite bound, a lower one, both, and an upper one. They push the bounds out to infinity.
+_CHARTS = (
     _Chart("u", "x"),
     _Chart("low + exp(u)", "log(x - low)", "u"),
     _Chart(
@@ -40,18 +41,6 @@ _STRETCHED = (
         "log(high - low) - abs(u) - 2 * log1p(exp(-abs(u)))",
     ),
     _Chart("high - exp(u)", "log(high - x)", "u"),
-)
-# These turn back just short of each bound, so a maximum on a bound is an ordinary smooth peak.
-_FOLDED = (
-    _Chart("u", "x"),
-    _Chart("low + u^2 + 1e-100", "sqrt(x - low)"),
-    _Chart(
-        "a = sin(u)^2; b = cos(u)^2;"
-        "where(a < b, low + (high - low) * a + (1e-12 * min(abs(low), high - low) + 1e-100),"
-        " high - (high - low) * b - (1e-12 * min(abs(high), high - low) + 1e-100))",
-        "atan2(sqrt(x - low), sqrt(high - x))",
-    ),
-    _Chart("high - u^2 - 1e-100", "sqrt(high - x)"),
 )
 
 
@@ -77,12 +66,91 @@ def with_priors(model: Model, statements: Sequence[Statement]) -> Model:
     return model.with_statements(statements) if statements else model
 
 
+def _natural_bounds(model: Model, name: str) -> tuple[float, float]:
+    """Of a parameter that a line takes as it stands for an sd, a probability or the like, or roots."""
+    step, low, high = build_step(model), -math.inf, math.inf
+    assert step.start
+    for part in (step, step.start) if name in step.parameters else ():
+        node = part.parameters[name]
+        if any(n.operation == "sqrt" and n.arguments[0] is node for n in part.graph.nodes):
+            low = max(low, 0)
+        for site in part.random:
+            assert site.law
+            for argument, wanted in zip(site.arguments, site.law.parameters.values(), strict=True):
+                if argument is node and 0 <= wanted.low < 1e-300 and not wanted.whole:
+                    low, high = max(low, 0), min(high, 1 if wanted.high == 1 else math.inf)
+    return low, high
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Writes the way between a space's points and the parameters into a graph."""
+
+    model: Model
+    fixed: tuple[tuple[str, float], ...]
+    free: tuple[str, ...]
+
+    def write(self, graph: Graph, given: Sequence[Node], backward: bool = False) -> "Written":
+        """From coordinates or, `backward`, from the free parameters' values."""
+        model, scope = self.model, Scope(graph)
+        scope.define({name: graph.literal(value) for name, value in self.fixed})
+        coordinates, bounds, log_prior = [], {}, graph.literal(0)
+        for name in dict.fromkeys(
+            [*(n for n in self.free if n not in model.constants), *model.constants]
+        ):
+            line = model.constants.get(name)
+            if line and not line.distribution:
+                scope.compute(line)
+            if name not in self.free:
+                continue
+            value = own = given[self.free.index(name)]
+            law = scope.law(line) if line else None
+            support = law.support() if law else map(graph.literal, _natural_bounds(model, name))
+            ends = dict(zip(("low", "high"), support, strict=True))
+            closed = [
+                k for k, end in ends.items() if not (end.is_literal() and np.isinf(end.value))
+            ]
+            bounds[name], chart = len(closed), _CHARTS[3 if closed == ["high"] else len(closed)]
+            if not backward:
+                value = formula(graph, chart.value, ends | {"u": own})
+            elif law:
+                law.check(scored=True)
+                value = formula(graph, "where(x == x, x, new)", {"x": own, "new": law.draw()})
+            scope.define({name: value})
+            coordinates.append(formula(graph, chart.coordinate, ends | {"x": value}))
+            if law:
+                names = ends | {"u": own, "x": value, "sum": log_prior, "p": law.log_density(value)}
+                text = f"where(low < x < high, sum + p + ({chart.log_slope}), -inf)"
+                log_prior = formula(graph, text, names)
+        values = {reference.name: node for reference, node in scope.values.items()}
+        return Written(values, coordinates, log_prior, bounds)
+
+
+@dataclass(frozen=True)
+class Written:
+    values: dict[str, Node]  # of every parameter
+    coordinates: list[Node]
+    log_prior: Node
+    bounds: dict[str, int]  # how many of a free parameter's are finite
+
+
+@functools.lru_cache(maxsize=32)
+def _program(
+    charts: Charts, names: tuple[str, ...], backward: bool
+) -> tuple[Program, dict[str, int]]:
+    graph = Graph()
+    made = charts.write(graph, [graph.input(row) for row in range(len(charts.free))], backward)
+    outputs = (
+        made.coordinates if backward else [*map(made.values.__getitem__, names), made.log_prior]
+    )
+    return assemble(graph, outputs), made.bounds
+
+
 class Space:
     """Points are columns, with a row for each of `free`. Values have a row for each of `names`."""
 
-    def __init__(self, model: Model, fixed: Mapping[str, float], folded: bool = False) -> None:
+    def __init__(self, model: Model, fixed: Mapping[str, float]) -> None:
         self.model, self.fixed = model, fixed
-        self._folded, self._charts = folded, _FOLDED if folded else _STRETCHED
         bare = [name for name in model.parameters if name not in model.constants]
         self.free = [
             name
@@ -92,7 +160,6 @@ class Space:
         self.priors = {name: model.constants[name] for name in self.free if name not in bare}
         self.derived = [name for name, line in model.constants.items() if not line.distribution]
         self.names = [*model.parameters, *self.derived]
-        self.bounds = dict.fromkeys(self.free, 0)  # how many are finite
         for name, line in self.priors.items():
             assert line.distribution
             if line.distribution.discrete:
@@ -106,7 +173,11 @@ class Space:
                 f"A fit takes 1 to {MAX_FREE_PARAMETERS} free parameters, but there are "
                 f"{len(self.free)}. With none, the filter's log-likelihood is the log evidence."
             )
-        self._forward, self._backward = self._program(False), self._program(True)
+        self.charts = Charts(model, tuple(fixed.items()), tuple(self.free))
+        (forward, self.bounds), (backward, _) = (
+            _program(self.charts, tuple(self.names), way) for way in (False, True)
+        )
+        self._forward, self._backward = Evaluator(forward), Evaluator(backward)
 
     @property
     def estimated(self) -> list[str]:
@@ -118,50 +189,8 @@ class Space:
         hidden = {name for name in self.derived if self.model.constants[name].hidden}
         return [name for name in self.names if name in found and name not in hidden]
 
-    def _program(self, backward: bool) -> Evaluator:
-        """From points to values and the log prior, or back from the free parameters' values."""
-        scope = Scope(graph := Graph())
-        scope.define({name: graph.literal(value) for name, value in self.fixed.items()})
-        coordinates: list[Node] = []
-        log_prior = graph.literal(0)
-        for name in dict.fromkeys(
-            [*(n for n in self.free if n not in self.priors), *self.model.constants]
-        ):
-            if name in self.derived:
-                scope.compute(self.model.constants[name])
-            if name not in self.free:
-                continue
-            given = graph.input(self.free.index(name))
-            law = scope.law(self.priors[name]) if name in self.priors else None
-            ends = dict(zip(("low", "high"), law.support(), strict=True)) if law else {}
-            closed = [
-                k for k, end in ends.items() if not (end.is_literal() and np.isinf(end.value))
-            ]
-            self.bounds[name] = len(closed)
-            chart = self._charts[3 if closed == ["high"] else len(closed)]
-            if not backward:
-                value = formula(graph, chart.value, ends | {"u": given})
-            elif law:
-                law.check(scored=True)
-                value = formula(graph, "where(x == x, x, new)", {"x": given, "new": law.draw()})
-            else:
-                value = given
-            scope.define({name: value})
-            coordinates.append(formula(graph, chart.coordinate, ends | {"x": value}))
-            if law and not self._folded:
-                names = ends | {
-                    "u": given,
-                    "x": value,
-                    "sum": log_prior,
-                    "p": law.log_density(value),
-                }
-                text = f"where(low < x < high, sum + p + ({chart.log_slope}), -inf)"
-                log_prior = formula(graph, text, names)
-        values = [scope.values[Reference(name, None)] for name in self.names]
-        return Evaluator(assemble(graph, coordinates if backward else [*values, log_prior]))
-
     def values(self, points: Array) -> tuple[Array, Array]:
-        """Also the points' log prior: -inf where a value rounds onto a bound, 0 if `folded`."""
+        """Also the points' log prior: -inf where a value rounds onto a bound."""
         rows = self._forward(points)
         return rows[:-1], np.where(np.isfinite(rows[-1]), rows[-1], -np.inf)
 
@@ -175,9 +204,3 @@ class Space:
     def draw(self, count: int, random: np.random.Generator) -> Array:
         blank = np.full((len(self.free), count), np.nan)
         return self.points(blank, draw_key(random))
-
-    def gaps(self, point: Array) -> Array:
-        """How far each coordinate of a folded point is from the nearest bound."""
-        bounds, quarter = np.array(list(self.bounds.values())), np.pi / 2
-        around = np.abs(point - quarter * np.round(point / quarter))
-        return np.asarray(np.choose(bounds, [np.full(len(point), np.inf), np.abs(point), around]))

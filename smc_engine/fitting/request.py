@@ -1,24 +1,23 @@
 """`fit`: checks what is asked for, and runs the search that answers it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from smc_engine.checks import check_choice
 from smc_engine.errors import SmcError, did_you_mean
-from smc_engine.fitting import answers
-from smc_engine.fitting.answers import Answer, Marginal, Maximizer
+from smc_engine.fitting.answers import Marginal, Maximizer
 from smc_engine.fitting.bayes import Posterior
+from smc_engine.fitting.groups import resolve_groups
 from smc_engine.fitting.likelihood import Likelihood
-from smc_engine.fitting.maximum import climb
+from smc_engine.fitting.maximum import Maximum
 from smc_engine.fitting.parameters import Space, with_priors
-from smc_engine.fitting.search import Objective, expected_seconds, population_size, start_values
 from smc_engine.language.model import Model
 from smc_engine.language.statements import read_statements
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, diagnose
-from smc_engine.runtime.control import RESULT_BYTES, Computation, Control, Cost, Plan
+from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.cores import get_threads
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import choose_seed, generator
@@ -28,7 +27,6 @@ from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.theta import Values, by_entry, known_theta, shapes_in
 
 METHODS = ("posterior", "mle")
-_SEARCH_ARRAYS = 12  # of the population's size, alive at once while it is fitted and moved
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Fit(Shown, task="fit"):
     priors: dict[str, str]  # each free parameter's line
     roles: Roles
     n_observed: int
-    likelihood: str  # "exact", "sqmc" or "bootstrap"
+    likelihood: str  # "exact", "guided", "sqmc" or "bootstrap"
     N: int | None  # the particles in each of the last filter runs
     evaluations: int  # of the likelihood
     parameters: Mapping[str, Marginal | Maximizer]
@@ -103,12 +101,6 @@ def _check_free(space: Space, method: str, start: Mapping[str, float]) -> None:
             )
 
 
-def _check_inside(space: Space, points: Array, names: Collection[str]) -> None:
-    for name, row in zip(space.free, points, strict=True):
-        if name in names and name in space.priors and not np.isfinite(row).any():
-            raise space.priors[name].error(f"The start of {name} is outside this prior's bounds.")
-
-
 def _zero_problems(data: Data) -> Iterator[Problem]:
     for name, values in verdict.centred_columns(data):
         if (zeros := int(np.sum(values == 0))) and data.roles.latent:
@@ -121,36 +113,9 @@ def _zero_problems(data: Data) -> Iterator[Problem]:
             )
 
 
-def _maximize(
-    space: Space,
-    start: Mapping[str, float],
-    likelihood: Likelihood,
-    random: np.random.Generator,
-    meter: Meter,
-) -> Answer:
-    objective = Objective(space, likelihood, meter)
-    # A bound may depend on a parameter that has no start, so those are drawn many times.
-    given = np.array([[start.get(name, np.nan)] for name in space.free])
-    _check_inside(space, space.points(np.tile(given, 1000)), start)
-    point = space.points(start_values(space, start, likelihood, random, meter))[:, 0]
-    _check_inside(space, point[:, None], space.free)
-    if objective.score(np.tile(point[:, None], 4), random)[1].max() == -np.inf:
-        objective.explain(point, random)
-    return answers.describe_peak(objective, climb(objective, point, random), random)
-
-
 def _space_bytes(space: Space) -> float:
     """Each thread has a row of 512 lanes for each value."""
     return 8 * 512 * len(space.names) * get_threads()
-
-
-def _maximizing_cost(space: Space, likelihood: Likelihood) -> Cost:
-    """The search for a start. A fit claims more as it goes."""
-    dimension = len(space.free)
-    population = population_size(likelihood, dimension, thorough=False)
-    memory = 8.0 * population * (len(space.names) + _SEARCH_ARRAYS * dimension + 60)
-    seconds = expected_seconds(likelihood, dimension, thorough=False)
-    return Cost(seconds, memory + likelihood.cost(population).bytes)
 
 
 @Computation
@@ -166,6 +131,7 @@ def fit(
     ess: int | None = None,
     quantiles: Sequence[float] | None = None,
     index: Index = None,
+    group: str | None = None,
     seed: int | None = None,
     limits: TextLimits = DEFAULT_LIMITS,
 ) -> Plan[Fit]:
@@ -182,6 +148,7 @@ def fit(
         ess: The effective sample size to reach; 1,500, or 10,000 if the likelihood is exact.
         quantiles: The posterior's levels to report.
         index: A label for each step, used in messages.
+        group: A column of `series` whose equal values mark one series each. They share θ.
         seed: Makes the result repeatable. One is chosen, and reported, if it is left out.
     """
     mle = check_choice("method", method, METHODS) == "mle"
@@ -193,26 +160,27 @@ def fit(
         raise SmcError("start must give its values by name.")
     checked, fixed, for_filter = _resolve(model, theta, prior, start, limits)
     start = by_entry(checked, start or {}, "start")
-    data = inputs.resolve_series(checked, series, index)
+    if group is None:
+        data = inputs.resolve_series(checked, series, index)
+    else:
+        data = resolve_groups(checked, series, index, group)
     inputs.require_steps(data)
     if not data.present.any():
         raise SmcError(
             "series holds only nulls, so there is nothing to fit.", code="invalid_series"
         )
-    space, planned = Space(checked, fixed, folded=mle), Likelihood(data)
+    space, planned = Space(checked, fixed), Likelihood(data)
     _check_free(space, method, start)
-    posterior = None if mle else Posterior(space, planned, draws, ess, quantiles)
-    answer_bytes = posterior.answer_bytes if posterior else 4 * RESULT_BYTES * len(space.estimated)
-    held, chosen = answer_bytes + _space_bytes(space), choose_seed(seed)
-    cost = (posterior.cost if posterior else _maximizing_cost(space, planned)) + Cost(0, held)
+    task = (
+        Maximum(space, planned, start) if mle else Posterior(space, planned, draws, ess, quantiles)
+    )
+    held, chosen = task.answer_bytes + _space_bytes(space), choose_seed(seed)
+    cost = task.cost + Cost(0, held)
 
     def execute(control: Control) -> Fit:
-        likelihood, random, meter = Likelihood(data), generator(chosen), Meter(control, cost)
+        likelihood, meter = Likelihood(data), Meter(control, cost)
         meter.held = held
-        if posterior:
-            answer = posterior.run(likelihood, random, meter)
-        else:
-            answer = _maximize(space, start, likelihood, random, meter)
+        answer = task.run(likelihood, generator(chosen), meter)
         control.on_progress(1.0)
         return Fit(
             seed=chosen,

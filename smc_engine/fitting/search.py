@@ -1,7 +1,6 @@
 """Finds where the posterior lies, by tempering a small population from the prior."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +31,10 @@ class Objective:
     # The points at which the likelihood could not be computed, and was taken as zero.
     skipped: list[Array] = field(default_factory=list)
 
+    def parameters(self, points: Array) -> Array:
+        """As the likelihood takes them."""
+        return self._parameters(points)[0]
+
     def _parameters(self, points: Array) -> tuple[Array, Array]:
         values, log_prior = self.space.values(points)
         return self.space.rows(values, self.space.model.needed_parameters), log_prior
@@ -46,15 +49,26 @@ class Objective:
             self.skipped.append(points[:, invalid])
         return log_prior, np.where(invalid, -np.inf, logs)
 
+    def heights(self, points: Array, random: np.random.Generator) -> Array:
+        """Log-likelihoods whatever the prior, even on its bounds; -inf where an argument is invalid."""
+        parameters = self.parameters(points)
+        logs = self.likelihood(parameters, np.ones(points.shape[1], bool), random, self.meter)
+        return np.where(np.isnan(logs), -np.inf, logs)
+
+    def expect_prior(self, draws: Array) -> None:
+        """From now on, an invalid argument is an error where the prior is about as dense as at these."""
+        typical = float(np.median(self.space.values(draws)[1]))
+        self.prior_floor = typical - _NEGLIGIBLE - math.sqrt(len(draws))
+
     def exhausted(self, share: float = 1) -> bool:
         """Whether `share` of the work that any fit deserves is done."""
         return self.meter.spent > share * _WORK_IN_LONGEST_RUNS * self.likelihood.longest_run
 
     def variance(self, points: Array, random: np.random.Generator) -> float:
-        return self.likelihood.variance(self._parameters(points)[0], random, self.meter)
+        return self.likelihood.variance(self.parameters(points), random, self.meter)
 
     def explain(self, point: Array, random: np.random.Generator) -> None:
-        self.likelihood.explain(self._parameters(point[:, None])[0][:, 0], random, self.meter)
+        self.likelihood.explain(self.parameters(point[:, None])[:, 0], random, self.meter)
 
 
 def population_size(likelihood: Likelihood, dimension: int, thorough: bool) -> int:
@@ -69,11 +83,11 @@ def expected_seconds(likelihood: Likelihood, dimension: int, thorough: bool) -> 
     return (likelihood.cost(count).seconds + 0.003) * (15 + 5 * dimension)
 
 
-def _no_likelihood(objective: Objective, random: np.random.Generator) -> SmcError:
+def no_likelihood(objective: Objective, point: Array, random: np.random.Generator) -> SmcError:
+    """`point` is a typical one, at which the filter may name the cause."""
     detail, code = "", "particle_collapse"
-    points = objective.space.draw(16, random)
     try:
-        objective.explain(points[:, objective.space.values(points)[1].argmax()], random)
+        objective.explain(point, random)
     except SmcError as error:
         detail, code = f" For example: {error.detail}", error.code
     return SmcError(
@@ -88,8 +102,7 @@ def locate(
     """A rough sample of prior × likelihood^t, for a t of `temperature` or more."""
     space, likelihood = objective.space, objective.likelihood
     dimension = len(space.free)
-    typical = np.median(space.values(space.draw(200, random))[1])
-    objective.prior_floor = float(typical) - _NEGLIGIBLE - math.sqrt(dimension)
+    objective.expect_prior(space.draw(200, random))
     effort = Effort(
         population_size(likelihood, dimension, thorough),
         kept_share=0.5 if likelihood.exact else 0.4,
@@ -99,7 +112,8 @@ def locate(
     objective.meter.expect(expected_seconds(likelihood, dimension, thorough), share=0.45)
     pilot = Pilot(Bridge(space.draw, objective.score), effort, random, objective.meter)
     if not pilot.alive:
-        raise _no_likelihood(objective, random)
+        points = space.draw(16, random)
+        raise no_likelihood(objective, points[:, space.values(points)[1].argmax()], random)
     observations = likelihood.data.present.sum()
     while pilot.temperature < temperature and not objective.exhausted(0.4):
         pilot.advance()
@@ -120,22 +134,3 @@ def _quieten(objective: Objective, pilot: Pilot, random: np.random.Generator) ->
     if likelihood.particles != before:
         fresh = objective.score(now.points, random)[1]
         now.log_likelihood = np.where(fresh > -np.inf, fresh, now.log_likelihood)
-
-
-def start_values(
-    space: Space,
-    start: Mapping[str, float],
-    likelihood: Likelihood,
-    random: np.random.Generator,
-    meter: Meter,
-) -> Array:
-    """The free parameters' values to climb from: `start`, and the best found for the others."""
-    values = dict(start)
-    if len(start) < len(space.free):
-        rest = Space(space.model, {**space.fixed, **start})
-        # A few hundred observations' worth of likelihood is enough to find the right hill.
-        enough = 1.0 if likelihood.exact else min(1.0, 300 / likelihood.data.present.sum())
-        found = locate(Objective(rest, likelihood, meter), random, False, enough)
-        best = rest.values(found.points[:, [found.log_likelihood.argmax()]])[0]
-        values = dict(zip(rest.names, best[:, 0], strict=True))
-    return np.array([[values[name]] for name in space.free])

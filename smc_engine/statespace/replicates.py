@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs
 from smc_engine.kernels.machine import HUGE
+from smc_engine.kernels.packs import WIDTH
 from smc_engine.kernels.structs import aligned
 from smc_engine.kernels.team import Team, share_out
 from smc_engine.results import Array
@@ -20,6 +21,10 @@ from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.run import FilterRun
+from smc_engine.statespace.spares import borrowed_run
+
+_MAX_LANES, _MAX_NUMBERS = 2**15, 2**21  # in a batch of exact likelihoods, and in its rows
+_PADDING_SECONDS = 1e-4  # spent on spare lanes, at most; a new run takes several times as long
 
 
 @dataclass(frozen=True)
@@ -128,31 +133,54 @@ class Replicator:
         return job.log_likelihoods, job.last_means[:, : len(design.shape.reported)]
 
 
-def lane_design(design: Design, count: int) -> Design:
-    """For a method without noise: the lanes are parameter values, and are never resampled."""
-    return replace(design, shape=Shape(per_lane=True), count=count, ess_threshold=0, tracking=False)
+class Lanes:
+    """As `Replicator`, for a method without noise: the lanes are parameter values."""
 
+    def __init__(self, design: Design) -> None:
+        self.design = replace(design, shape=Shape(per_lane=True), ess_threshold=0, tracking=False)
+        self._designs: dict[int, Design] = {}
+        rows = 1 + len(self.design.rows)
+        self._most = min(_MAX_LANES, max(16, _MAX_NUMBERS // rows))
+        lane_seconds = replace(self.design, count=self._most).cost.seconds / self._most
+        self._grain = max(WIDTH, 1 << int(_PADDING_SECONDS / lane_seconds).bit_length() >> 1)
 
-def exact_log_likelihoods(
-    design: Design,
-    parameters: Array,
-    control: Control = UNLIMITED,
-    tolerate: Tolerate | None = None,
-) -> Array:
-    """As `Replicator` gives them, but for a method without noise."""
-    count = len(parameters)
-    run, invalid = FilterRun(lane_design(design, count), {}, key=0), np.zeros(count, bool)
-    run.cloud.values[: parameters.shape[1], :count] = parameters.T
-    run.start()
-    while True:
-        run.advance(design.data.steps, control)
-        if not (fault := run.fault):
-            break
-        if not (tolerate and tolerate(Failure(fault.lane, fault.value))):
-            _raise_fault(run, parameters[fault.lane])
-        invalid[fault.lane] = True
-        run.drop_faulty_lane()
-    if run.failed:
-        return np.where(invalid, np.nan, -np.inf)
-    shift = run.struct.log_likelihood - run.cloud.log_total + math.log(count)
-    return np.where(invalid, np.nan, run.cloud.log_weights[:count] + shift)
+    def _sized(self, count: int) -> Design:
+        """Sizes are rounded up, so that a search with its many small batches can reuse their runs."""
+        size = min(-(-count // self._grain) * self._grain, self._most)
+        if size not in self._designs:
+            self._designs[size] = replace(self.design, count=size)
+        return self._designs[size]
+
+    def cost(self, count: int) -> Cost:
+        batch = self._sized(max(count, 1)).cost
+        return Cost(batch.seconds * max(1, count / self._most), batch.bytes)
+
+    def __call__(self, parameters: Array, control: Control, tolerate: Tolerate) -> Array:
+        count, logs = len(parameters), np.empty(len(parameters))
+        for first in range(0, count, self._most):
+            own = range(first, min(first + self._most, count))
+            span = control.span(first / count, own.stop / count)
+            logs[first : own.stop] = self._batch(parameters, own, span, tolerate)
+        return logs
+
+    def _batch(self, parameters: Array, own: range, control: Control, tolerate: Tolerate) -> Array:
+        design, count = self._sized(len(own)), len(own)
+        invalid = np.zeros(count, bool)
+        with borrowed_run(design, {}, key=0) as run:
+            rows = run.cloud.values[: parameters.shape[1]]
+            rows[:, :count] = parameters[own.start : own.stop].T
+            rows[:, count:] = rows[:, :1]
+            run.start()
+            run.cloud.log_weights[count:] = -np.inf
+            unit = run.cloud.log_total + math.log(design.count)  # lanes can fail at time 0 too
+            while True:
+                run.advance(design.data.steps, control)
+                if not (fault := run.fault):
+                    break
+                if not tolerate(Failure(own[fault.lane], fault.value)):
+                    _raise_fault(run, parameters[own[fault.lane]])
+                invalid[fault.lane] = True
+                run.drop_faulty_lane()
+            shift = run.struct.log_likelihood - run.cloud.log_total + unit
+            logs = -np.inf if run.failed else run.cloud.log_weights[:count] + shift
+        return np.where(invalid, np.nan, logs)

@@ -1,0 +1,106 @@
+"""The peak of a likelihood that needs particles: with a guide if one holds, and else without."""
+
+import math
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from smc_engine.fitting.iterated import Swarm
+from smc_engine.fitting.laplace import corrected_peaks, laplace_peaks
+from smc_engine.fitting.likelihood import Likelihood
+from smc_engine.fitting.parameters import Space
+from smc_engine.fitting.peaks import Peak
+from smc_engine.fitting.search import Objective, no_likelihood
+from smc_engine.fitting.starts import Starts
+from smc_engine.fitting.surveys import noisy_peaks
+from smc_engine.results import Array
+from smc_engine.runtime.control import Cost
+
+# Ahead of a climb on Laplace's approximation, a small swarm finds the right hill.
+_SCOUTS, _SCOUTING_PASSES = 128, 3
+# Without one, several swarms set out, since each can settle on a lesser hill. The best is cooled.
+_SWARM, _RIVALS, _HOT_PASSES, _COOLING_PASSES, _COOLING = 1000, 4, 8, 24, 0.92
+_MAX_SCATTERS = 4  # each with four times the particles, until some can explain the series
+_TRIAL_RUNS = 8  # of the plain filter: to find invalid arguments, and for a first height
+
+
+def _breeding_cost(swarm: Swarm, complete: bool) -> Cost:
+    one, rivals = swarm.cost(_SWARM), 1 if complete else _RIVALS
+    return Cost((rivals * _HOT_PASSES + _COOLING_PASSES + _TRIAL_RUNS) * one.seconds, one.bytes)
+
+
+def sampled_cost(space: Space, likelihood: Likelihood, complete: bool) -> Cost:
+    """Up to a first answer. A guide's own cost is known only once its derivatives are built."""
+    swarm, trials = Swarm(space, likelihood.data), likelihood.cost(_TRIAL_RUNS)
+    if not likelihood.guidable:
+        return trials + _breeding_cost(swarm, complete)
+    one = swarm.cost(_SCOUTS)
+    return trials + Cost(_SCOUTING_PASSES * one.seconds, one.bytes)
+
+
+class _Search:
+    def __init__(self, objective: Objective, starts: Starts, random: np.random.Generator) -> None:
+        self.objective, self.starts, self.random = objective, starts, random
+        self.likelihood, self.meter = objective.likelihood, objective.meter
+
+    def swarm(self) -> Swarm:
+        return Swarm(self.objective.space, self.likelihood.data)
+
+    def theta(self, point: Array) -> Array:
+        return self.objective.parameters(point[:, None])[:, 0]
+
+    def breed(self, count: int, passes: int, scatters: int) -> tuple[Swarm, float]:
+        """A new swarm, and its usual height in the later passes: -inf if it never got through."""
+        swarm = self.swarm()
+        for attempt in range(scatters):
+            swarm.scatter(self.starts, count * 4**attempt, self.random)
+            if (first := swarm.breed(1, self.random, self.meter)) > -math.inf:
+                swarm.resize(count)
+                later = [swarm.breed(1, self.random, self.meter) for _ in range(passes - 1)]
+                return swarm, float(np.median([first, *later][passes // 2 :]))
+        return swarm, -math.inf
+
+    def guided(self) -> Generator[Peak, None, bool]:
+        """Returns whether the guide held."""
+        points, axes = [self.starts.middle], np.diag(self.starts.widths)
+        if not self.starts.complete:
+            swarm, _ = self.breed(_SCOUTS, _SCOUTING_PASSES, 1)
+            points, axes = [swarm.centre, *points], swarm.axes
+        guides = self.likelihood.guides
+        if not guides or not any(
+            guides.anchor(self.theta(p), self.meter, self.random) for p in points
+        ):
+            return False
+        peak = yield from laplace_peaks(self.objective, self.starts, np.column_stack(points), axes)
+        if not peak.converged or not self.likelihood.try_guide(
+            self.theta(peak.point), self.random, self.meter
+        ):
+            return False
+        yield from corrected_peaks(self.objective, peak, self.random)
+        return True
+
+    def unguided(self) -> Iterator[Peak]:
+        complete = self.starts.complete
+        self.meter.expect(_breeding_cost(self.swarm(), complete).seconds, share=0.3)
+        rivals = (
+            self.breed(_SWARM, _HOT_PASSES, _MAX_SCATTERS)
+            for _ in range(1 if complete else _RIVALS)
+        )
+        swarm, height = max(rivals, key=lambda pair: pair[1])
+        if height == -math.inf:
+            raise no_likelihood(self.objective, self.starts.middle, self.random)
+        for _ in range(_COOLING_PASSES):
+            swarm.breed(_COOLING, self.random, self.meter)
+        self.likelihood.use(_SWARM // 2)
+        yield from noisy_peaks(self.objective, swarm.centre, swarm.axes, self.random)
+
+
+def sampled_peaks(
+    objective: Objective, starts: Starts, random: np.random.Generator
+) -> Iterator[Peak]:
+    """Better and better answers, of which only the last is final."""
+    search = _Search(objective, starts, random)
+    if not starts.complete:
+        starts.screen(objective, starts.draw(_TRIAL_RUNS, random), random)
+    if not objective.likelihood.guidable or not (yield from search.guided()):
+        yield from search.unguided()
