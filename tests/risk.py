@@ -48,3 +48,11 @@ def posterior_like(count, seed):
 
 def one_by_one(draws):
     return [dict(zip(draws, row, strict=True)) for row in zip(*draws.values(), strict=True)]
+
+
+def tail(summary, field, level, step):
+    """One quantile or shortfall with its error, as `assert_within` takes it."""
+    return {
+        "value": vars(summary)[field][level][step],
+        "se": vars(summary)[f"{field}_se"][level][step],
+    }

@@ -6,7 +6,7 @@ from scipy import optimize, stats
 
 from smc_engine import SmcError, fit, particle_filter, simulate
 from tests.oracles import VOLATILITY, assert_within, kalman, volatility
-from tests.risk import one_by_one, posterior_like, volatility_tail
+from tests.risk import one_by_one, posterior_like, tail, volatility_tail
 
 RETURNS = simulate(theta=VOLATILITY, T=40, seed=2).series["y"]
 WALK = ["x[0] ~ normal(0, 1)", "x[t] ~ normal(x[t-1], a)", "y[t] ~ normal(x[t], b)"]
@@ -20,13 +20,6 @@ AHEAD = np.sqrt(
 
 def mixture_quantile(level, means, sds):
     return optimize.brentq(lambda q: stats.norm.cdf(q, means, sds).mean() - level, -1e3, 1e3)
-
-
-def tail(summary, field, level, step):
-    return {
-        "value": vars(summary)[field][level][step],
-        "se": vars(summary)[f"{field}_se"][level][step],
-    }
 
 
 def test_an_exact_filter_gives_the_exact_mixture():

@@ -44,6 +44,13 @@ SIMULATE = Task(
             "theta": {"phi": 0.98, "sigma": 0.16, "beta": 0.7},
             "T": 250,
             "seed": 1,
-        }
+        },
+        "A path under one of a fit's draws": {
+            "model": "local-level",
+            "theta": {"start": 1100},
+            "draws": {"level_sd": [27, 35, 44, 61], "noise_sd": [131, 127, 118, 109]},
+            "T": 100,
+            "seed": 1,
+        },
     },
 )

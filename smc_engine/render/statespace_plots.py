@@ -9,6 +9,7 @@ import numpy as np
 
 from smc_engine.render.page import (
     BLUE,
+    GREY,
     ORANGE,
     add_legend,
     new_page,
@@ -28,9 +29,12 @@ if TYPE_CHECKING:
 
 _MOST_PANELS = 6
 _MOST_PATHS = 10
+_PIT_BINS, _FEWEST_PITS = 10, 50
 _MOST_PARAMETERS = 14  # more would push the log-likelihood off the page
 _VOLATILITY = "volatility"
 _ROW_GAP = 0.62
+
+Paths = Sequence[Sequence[float | None]]
 
 
 def model_title(action: str, request: Json) -> str:
@@ -41,9 +45,16 @@ def model_title(action: str, request: Json) -> str:
     return f"{action}: {name}" + ", with lines replaced" * bool(lines)
 
 
-def _facts(result: Json, variables: int) -> list[str]:
+def _facts(result: Json, variables: int, draws: Json | None = None) -> list[str]:
     values = [f"{name} = {value:.4g}" for name, value in result["theta"].items()]
     facts = [", ".join(values) if len(values) <= _MOST_PARAMETERS else f"{len(values)} parameters"]
+    if draws:
+        count = len(next(iter(draws.values())))
+        facts = [
+            f"over {count:,} draws, with means {facts[0]}"
+            if "=" in facts[0]
+            else f"over {count:,} draws"
+        ]
     if "log_likelihood" in result:
         facts.append(f"log-likelihood {with_error(**result['log_likelihood'])}")
         facts.append(f"N = {result['N']:,}")
@@ -84,11 +95,30 @@ def _draw_observed(
         line.band(axes, -reach, reach, color=BLUE, alpha=0.22, label="± 2 × volatility")
 
 
-def _draw_forecast(axes: Axes, summary: Json, origin: str) -> None:
+def _draw_forecast(axes: Axes, summary: Json, origin: str, paths: Paths = ()) -> None:
     line = Timeline.of(range(1, len(summary["mean"]) + 1))
     line.spread(axes, summary, ORANGE)
+    _draw_paths(axes, line, paths)
     line.mark(axes)
     axes.set_xlabel(origin)
+
+
+def _pits(predicted: Json) -> list[tuple[str, Array]]:
+    """Of the first variable that has enough for a histogram."""
+    found = ((name, numbers(summary.get("pit", []))) for name, summary in predicted.items())
+    seen = ((name, values[~np.isnan(values)]) for name, values in found)
+    return [pair for pair in seen if len(pair[1]) >= _FEWEST_PITS][:1]
+
+
+def _draw_pit(axes: Axes, values: Array) -> None:
+    """Under a right model a bar lies in the band 19 times in 20."""
+    reach = 2 * np.sqrt((_PIT_BINS - 1) / len(values))
+    axes.hist(
+        values, bins=_PIT_BINS, range=(0, 1), density=True, color=BLUE, alpha=0.5, rwidth=0.96
+    )
+    axes.axhspan(1 - reach, 1 + reach, color=GREY, alpha=0.2, lw=0, label="uniform ± 2 sd")
+    axes.set_xlim(0, 1)
+    add_legend(axes)
 
 
 def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figure:
@@ -112,8 +142,9 @@ def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figur
         *sorted(states, key=lambda name: (name != _VOLATILITY, name not in followed.values())),
         *own_rows[_MOST_PANELS // 2 :],
     ]
-    facts, names = _facts(result, len(names)), names[:_MOST_PANELS]
-    rows = len(names) + len(sums)
+    facts, names = _facts(result, len(names), request.get("draws")), names[:_MOST_PANELS]
+    paths, pits, last_row = result.get("paths") or {}, _pits(predicted), len(names) + len(sums) - 1
+    rows = last_row + 1 + len(pits)
     widths = (3, 1) if forecast else (1,)
     figure, grid = new_page(
         result, title, facts, rows, widths, row_height=_row_height(rows), gaps=(_ROW_GAP, 0.2)
@@ -125,8 +156,12 @@ def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figur
         if name in observed:
             _draw_observed(axes, line, observed[name], states, predicted.get(name))
         else:
-            line.spread(axes, states[name], BLUE)
-            _draw_paths(axes, line, (result.get("paths") or {}).get(name, ()))
+            if name in predicted:
+                line.dots(axes, numbers(states[name]["mean"]), "filtered mean")
+                line.spread(axes, predicted[name], BLUE, "predicted mean")
+            else:
+                line.spread(axes, states[name], BLUE)
+            _draw_paths(axes, line, () if forecast else paths.get(name, ()))
             for follower in (other for other, state in followed.items() if state == name):
                 line.dots(axes, observed[follower], f"observed {plain(follower, 12)}")
         line.mark(axes)
@@ -139,15 +174,17 @@ def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figur
             ahead = figure.add_subplot(grid[row, 1], sharey=axes)
             ahead.tick_params(labelleft=False)
             ahead.set_title("" if row else "Forecast", color=ORANGE)
-            _draw_forecast(ahead, forecast[name], origin if row == rows - 1 else "")
+            _draw_forecast(ahead, forecast[name], origin * (row == last_row), paths.get(name, ()))
     for row, (name, summary) in enumerate(sums, start=len(names)):
         axes = figure.add_subplot(grid[row, :], title=f"Running sum of {plain(name, 20)}")
-        _draw_forecast(axes, summary, origin if row == rows - 1 else "")
+        _draw_forecast(axes, summary, origin * (row == last_row))
         add_legend(axes)
+    for name, values in pits:
+        _draw_pit(figure.add_subplot(grid[-1, :], title=f"PIT of {plain(name, 24)}"), values)
     return figure
 
 
-def _draw_paths(axes: Axes, line: Timeline, paths: Sequence[Sequence[float | None]]) -> None:
+def _draw_paths(axes: Axes, line: Timeline, paths: Paths) -> None:
     for number, path in enumerate(paths[:_MOST_PATHS]):
         label = None if number else "drawn paths"
         line.line(axes, numbers(path), color=ORANGE, lw=0.5, alpha=0.45, label=label)

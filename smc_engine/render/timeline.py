@@ -130,3 +130,8 @@ class Timeline:
         for level, dashes in zip(single, ("--", ":"), strict=False):
             name = f"{100 * float(level):g}% quantile"
             self.line(axes, numbers(quantiles[level]), color=color, ls=dashes, lw=0.8, label=name)
+        if single and "shortfall" in summary:  # of the outermost, which is the one acted on
+            level = max(single, key=lambda level: abs(float(level) - 0.5))
+            name = f"{100 * float(level):g}% shortfall"
+            values = numbers(summary["shortfall"][level])
+            self.line(axes, values, color=color, ls="-.", lw=0.6, alpha=0.8, label=name)
