@@ -25,7 +25,16 @@ from smc_engine.statespace.inputs import DEFAULT_MODEL
 from smc_engine.statespace.outline import Outline, outline_model
 from smc_engine.statespace.simulation import simulate
 from smc_engine.statespace.smoothing import smooth
-from smc_engine.studies import BatchResult, Budget, DividedPlan, Failure, StudyResult, batch, study
+from smc_engine.studies import (
+    BatchResult,
+    Budget,
+    DividedPlan,
+    Failure,
+    StudyResult,
+    backtest,
+    batch,
+    study,
+)
 
 __all__ = [
     "DATASETS",
@@ -52,6 +61,7 @@ __all__ = [
     "SmcError",
     "StudyResult",
     "TextLimits",
+    "backtest",
     "batch",
     "built_in_example",
     "built_in_models",

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 WEB = ("service", "fastapi", "starlette", "pydantic", "dbos")
 BELOW_RUNTIME = ("errors", "kernels", "language", "compiler")
 PUBLIC = """
-    BatchResult Budget DividedPlan Failure batch
+    BatchResult Budget DividedPlan Failure backtest batch
     Array Control Cost DATASETS DEFAULT_LIMITS DEFAULT_MODEL DISTRIBUTIONS Distribution
     ImportanceResult LimitError MAX_NESTING MAX_THREADS ModelError Plan SEED_LIMIT SmcError
     StudyResult TextLimits VIEWS built_in_example built_in_models checkpoint_steps choose_seed

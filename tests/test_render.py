@@ -42,6 +42,7 @@ PLAIN = {
     "importance-sampling": INTERVAL | {"seed": 1},
     "normalizing-constant": INTERVAL | {"seed": 1},
     "study": STUDY,
+    "backtest": MEAN | {"method": "mle", "first": 1, "refit_every": 1},
     "batch": {"task": "filter", "request": LINEAR, "each": {"a": {}, "b": {"horizon": 2}}},
     "resample": {"weights": [3, 1], "N": 4, "seed": 1},
 }

@@ -24,6 +24,7 @@ CALLS = {
     "importance-sampling": (smc_engine.importance_sampling, DENSITIES),
     "normalizing-constant": (smc_engine.normalizing_constant, DENSITIES),
     "study": (smc_engine.study, {"task": "normalizing-constant", "request": DENSITIES | {"N": 9}}),
+    "backtest": (smc_engine.backtest, SERIES | {"window": 3, "N": 1000}),
     "batch": (smc_engine.batch, {"task": "resample", "each": {"a": {"weights": [1, 2]}}}),
     "resample": (smc_engine.resample, {"weights": [1, 2, 3, 4, 5]}),
 }

@@ -40,10 +40,16 @@ def test_a_killed_workers_share_moves_on_and_its_finished_ones_stay(server, api)
 
 
 def test_a_spread_study_gives_the_direct_answer(server, api):
-    body = {"task": "filter", "request": volatility(1000), "replicates": 40, "values": True}
+    body = {"task": "filter", "request": volatility(1000), "replicates": 60, "values": True}
     body |= {"vary": {"theta[0]": [0.9, 0.95]}}
     assert not api.differs(job := api.submit(body, "study"), body, "study")
     assert len(spreading.logged([server.log], "share ended", job)) == 2
+
+
+def test_a_spread_backtest_gives_the_direct_answer(server, api):
+    body = volatility(30_000, window=600, refit_every=42, quantiles=[0.01])
+    assert not api.differs(job := api.submit(body, "backtest"), body, "backtest")
+    assert len(spreading.logged([server.log], "share ended", job)) > 1
 
 
 def test_cancelling_a_spread_job_makes_way_for_the_next_which_waits_its_turn(server, api):
@@ -63,7 +69,8 @@ def test_shares_cover_the_parts_in_order_and_are_neither_tiny_nor_countless():
         shares = list(cut(seconds))
         assert [part for share in shares for part in share] == list(range(count))
         assert len(shares) <= 501
-        assert all(seconds[share].sum() >= 0.25 for share in shares[:-1])
+        assert all(seconds[share].sum() >= 0.025 for share in shares[:-1])
+        assert len(shares) == 1 or seconds[shares[0]].sum() >= 0.25
 
 
 @pytest.fixture

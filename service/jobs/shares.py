@@ -15,19 +15,21 @@ from service.jobs.tables import JOBS, SHARES
 from service.problems import Problem
 from smc_engine import Budget
 
-# Delivering a share takes some hundredths of a second, and a kill loses what is done of one.
-_SHORTEST_SECONDS, _MOST_SHARES = 0.25, 500
+# Delivering a share takes some hundredths of a second, and a kill loses what is done of one. The
+# last shares are shorter, so that the workers end together.
+_USUAL_SECONDS, _SHORTEST_SECONDS, _LAST_SHARES, _MOST_SHARES = 0.25, 0.025, 8, 500
 _OPEN = SHARES.c.pieces.is_(None) & SHARES.c.error.is_(None)
 
 
 def cut(seconds: Sequence[float]) -> Iterator[range]:
     """The parts of each share."""
-    least, start, total = max(_SHORTEST_SECONDS, math.fsum(seconds) / _MOST_SHARES), 0, 0.0
+    left, start, total = math.fsum(seconds), 0, 0.0
+    least = max(_SHORTEST_SECONDS, left / _MOST_SHARES) if left >= 2 * _USUAL_SECONDS else math.inf
     for stop, own in enumerate(seconds, start=1):
         total += own
-        if total >= least or stop == len(seconds):
+        if total >= max(least, min(_USUAL_SECONDS, left / _LAST_SHARES)) or stop == len(seconds):
             yield range(start, stop)
-            start, total = stop, 0.0
+            left, start, total = left - total, stop, 0.0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from service.tasks.backtest import BACKTEST
 from service.tasks.batch import BATCH
 from service.tasks.filter import FILTER
 from service.tasks.fit import FIT
@@ -18,6 +19,7 @@ _IN_ORDER: list[Task[Any]] = [
     SMOOTH,
     SIMULATE,
     FIT,
+    BACKTEST,
     BATCH,
     IMPORTANCE,
     NORMALIZING,

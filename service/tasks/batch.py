@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import SerializeAsAny, SkipValidation, field_validator
 
 from service.problems import Problem, ProblemDetails
+from service.tasks.backtest import BACKTEST, BacktestResponse
 from service.tasks.filter import FILTER, FilterResponse
 from service.tasks.fit import FIT, FitResponse
 from service.tasks.importance import IMPORTANCE, ImportanceResponse
@@ -18,7 +19,17 @@ from service.tasks.study import STUDY, StudyResponse
 from service.tasks.task import Task
 from smc_engine import BatchResult, Failure, Plan, TextLimits, batch
 
-BATCHED: list[Task[Any]] = [FILTER, SMOOTH, SIMULATE, FIT, IMPORTANCE, NORMALIZING, STUDY, RESAMPLE]
+BATCHED: list[Task[Any]] = [
+    FILTER,
+    SMOOTH,
+    SIMULATE,
+    FIT,
+    BACKTEST,
+    IMPORTANCE,
+    NORMALIZING,
+    STUDY,
+    RESAMPLE,
+]
 
 
 class RequestProblem(ProblemDetails):
@@ -30,6 +41,7 @@ Outcome = (
     | SmoothResponse
     | SimulateResponse
     | FitResponse
+    | BacktestResponse
     | ImportanceResponse
     | NormalizingResponse
     | StudyResponse
@@ -50,6 +62,7 @@ class BatchRequest(Request):
         "smooth",
         "simulate",
         "fit",
+        "backtest",
         "importance-sampling",
         "normalizing-constant",
         "study",

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from smc_engine.render import (
+    backtests,
     batches,
     densities,
     fitting,
@@ -59,5 +60,6 @@ VIEWS: dict[str, View] = {
     "normalizing-constant": View(densities.constant_table, densities.plot_constant),
     "study": View(studies.study_table, studies.plot_study),
     "resample": View(resampling.resample_table, resampling.plot_resample),
+    "backtest": View(backtests.backtest_table, backtests.plot_backtest),
     "batch": View(_batch_table, batches.plot_batch),
 }

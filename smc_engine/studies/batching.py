@@ -20,6 +20,7 @@ from smc_engine.shown import Call, Shown
 from smc_engine.statespace.filtering import particle_filter
 from smc_engine.statespace.simulation import simulate
 from smc_engine.statespace.smoothing import smooth
+from smc_engine.studies.backtesting import backtest
 from smc_engine.studies.grid import Request
 from smc_engine.studies.parts import Parts, Piece, concerns_the_whole
 from smc_engine.studies.planning import REQUEST_SECONDS, Part, Planner, planning_seconds
@@ -33,6 +34,7 @@ _COMPUTATIONS: dict[str, Computation[..., Any]] = {
     "smooth": smooth,
     "simulate": simulate,
     "fit": fit,
+    "backtest": backtest,
     "importance-sampling": importance_sampling,
     "normalizing-constant": normalizing_constant,
     "study": study,

@@ -22,6 +22,17 @@ def beside(control: Control, others: Cost) -> Control:
     return replace(control, on_claim=lambda cost: control.claim(cost + others))
 
 
+def metered(plan: Plan[Result], control: Control) -> tuple[Result, float]:
+    """The plan's result, and the most work that it claimed."""
+    claims = []
+
+    def note(cost: Cost) -> None:
+        control.on_claim(cost)
+        claims.append(cost.seconds)
+
+    return plan.run(replace(control, on_claim=note)), max(claims)
+
+
 def concerns_the_whole(error: SmcError) -> bool:
     """The limits count all parts together, so no one part is at fault."""
     return error.code in ("work_limit", "memory_limit")
@@ -74,22 +85,13 @@ class Parts(Generic[Result]):
         for number, own in enumerate(budget.seconds, first):
             others = Cost(budget.beside.seconds + claimed - own, max(budget.beside.bytes, held))
             start, done = done, min(1, done + own / expected) if expected else 1
-            piece, seconds = self._run_one(number, beside(control.span(start, done), others))
+            piece, seconds = metered(self.plan(number), beside(control.span(start, done), others))
             pieces.append(piece)
             claimed += max(0, seconds - own)
             held += RESULT_BYTES * _numbers_in(piece)
             control.on_progress(done)
         control.claim(Cost(0, held))
         return pieces, claimed
-
-    def _run_one(self, number: int, control: Control) -> tuple[Piece, float]:
-        claims = [0.0]
-
-        def note(cost: Cost) -> None:
-            control.on_claim(cost)
-            claims.append(cost.seconds)
-
-        return self.plan(number).run(replace(control, on_claim=note)), max(claims)
 
     def as_plan(self, cost: Cost) -> "DividedPlan[Result]":
         def execute(control: Control) -> Result:
