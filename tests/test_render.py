@@ -43,7 +43,12 @@ PLAIN = {
     "normalizing-constant": INTERVAL | {"seed": 1},
     "study": STUDY,
     "backtest": MEAN | {"method": "mle", "first": 1, "refit_every": 1},
-    "batch": {"task": "filter", "request": LINEAR, "each": {"a": {}, "b": {"horizon": 2}}, "seed": 1},
+    "batch": {
+        "task": "filter",
+        "request": LINEAR,
+        "each": {"a": {}, "b": {"horizon": 2}},
+        "seed": 1,
+    },
     "resample": {"weights": [3, 1], "N": 4, "seed": 1},
 }
 MANY_STATES = [f"x{k}[t] ~ normal(0, 1)" for k in range(9)] + ["y[t] ~ normal(x0[t], 1)"]

@@ -113,7 +113,7 @@ BACKTEST = Task(
     plan=lambda request, limits: backtest.plan(**request.arguments(), limits=limits),
     examples={
         "A year of daily value at risk, refitted each quarter": {
-            "model": "garch",
+            "model": "stochastic-volatility",
             "series": "eur-sek",
             "method": "mle",
             "window": 512,

@@ -124,7 +124,10 @@ BATCH = Task(
         "Two models of the same returns, by maximum likelihood": {
             "task": "fit",
             "request": {"series": "eur-sek", "method": "mle"},
-            "each": {"GARCH": {"model": "garch"}, "volatility": {"model": "stochastic-volatility"}},
+            "each": {
+                "normal": {"model": "stochastic-volatility"},
+                "Student-t": {"model": "stochastic-volatility-t"},
+            },
             "seed": 1,
         },
     },

@@ -25,7 +25,16 @@ from smc_engine.studies.grid import Request
 from smc_engine.studies.parts import beside
 
 # What these add to a single answer is not among a study's estimates.
-IGNORED = ("histogram", "samples", "quantiles", "predict", "horizon", "future", "cumulative")
+IGNORED = (
+    "histogram",
+    "samples",
+    "quantiles",
+    "predict",
+    "horizon",
+    "future",
+    "cumulative",
+    "paths",
+)
 IGNORED_SILENTLY = ("seed", "checkpoint")
 _OF_WEIGHTS = ("Z", "log_Z", "ess", "nonzero_fraction")
 _signature = functools.cache(inspect.signature)
