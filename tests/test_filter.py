@@ -43,7 +43,7 @@ def test_a_linear_model_with_each_scheme_and_threshold(post, scheme, threshold):
     assert_within(answer["log_likelihood"], -5.287464)
     assert_within(answer["filtered"]["x"], [0.555556, -0.136364, 1.030441])
     assert answer["log_likelihood"]["value"] == pytest.approx(sum(answer["log_likelihood_steps"]))
-    assert answer["diagnostics"] == {"reliable": True, "problems": []}
+    assert answer["diagnostics"] == {"reliable": True, "problems": [], "unreliable_steps": []}
 
 
 @pytest.mark.parametrize(
@@ -149,9 +149,9 @@ def test_quantiles_equal_numpys_on_the_particles_themselves(count):
             checkpoint=True,
             seed=count,
         )
-        saved = decode(result.checkpoint)
+        saved = decode(result.checkpoint).state
         exact = np.quantile(
-            saved.values[0], levels, weights=np.exp(saved.log_weights), method="inverted_cdf"
+            saved.rows["x"], levels, weights=np.exp(saved.log_weights), method="inverted_cdf"
         )
         assert [values[0] for values in result.filtered["x"].quantiles.values()] == exact.tolist()
 
@@ -212,6 +212,7 @@ def test_an_undefined_summary_is_null_with_a_problem(post, method):
         "se": [None],
         "sd": [None],
         "quantiles": {"0.5": [None]},
+        "quantiles_se": {"0.5": [None]},
     }
     assert codes(answer) == {"undefined_summary"}
 
@@ -228,10 +229,10 @@ def test_prices_and_the_wrong_unit_are_pointed_out(post):
 
 
 @pytest.mark.parametrize("outlier", [15, 60])
-def test_an_outlier_is_unreliable_at_its_step(outlier):
+def test_an_outlier_makes_a_blind_filter_unreliable_at_its_step(outlier):
     series = RETURNS.copy()
     series[149] = outlier
-    result = particle_filter(theta=VOLATILITY, series=series, seed=1)
+    result = particle_filter(theta=VOLATILITY, series=series, method="bootstrap", seed=1)
     assert not result.diagnostics.reliable
     assert ("low_ess", 150) in [
         (problem.code, problem.step) for problem in result.diagnostics.problems

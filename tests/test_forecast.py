@@ -130,7 +130,7 @@ def test_resume_accepts_the_same_settings(post, checkpoint):
         ({"model": "local-level"}, "checkpoint_mismatch"),
         ({"model": LINEAR}, "checkpoint_mismatch"),
         ({"theta": VOLATILITY | {"phi": 0.9}}, "checkpoint_mismatch"),
-        ({"N": 2001}, "checkpoint_mismatch"),
+        ({"N": 1999}, "checkpoint_mismatch"),
         ({"method": "sqmc"}, "checkpoint_mismatch"),
         ({"seed": 2}, "checkpoint_mismatch"),
         ({"series": {"x": [0.3]}}, "checkpoint_mismatch"),
@@ -170,7 +170,9 @@ def test_a_forged_checkpoint_never_reaches_a_kernel_unchecked(checkpoint):
 
 
 def test_an_earlier_failure_still_spoils_the_resumed_likelihood():
-    first = particle_filter(theta=VOLATILITY, series=[0.1, 60], checkpoint=True, seed=1)
+    first = particle_filter(
+        theta=VOLATILITY, series=[0.1, 60], method="bootstrap", checkpoint=True, seed=1
+    )
     assert not particle_filter(series=[], resume=first.checkpoint).diagnostics.reliable
 
 
@@ -222,7 +224,9 @@ def test_tolerance_finds_an_n_that_repeats(post, method):
 
 
 def test_tolerance_never_trusts_an_unreliable_error():
-    plan = particle_filter.plan(theta=VOLATILITY, series=[0.1, 60, 0.1], tolerance=5, seed=1)
+    plan = particle_filter.plan(
+        theta=VOLATILITY, series=[0.1, 60, 0.1], method="bootstrap", tolerance=5, seed=1
+    )
     with pytest.raises(LimitError, match="unreliable"):
         plan.run(Control(max_seconds=0.02))
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from smc_engine import DEFAULT_LIMITS
+from smc_engine import DEFAULT_LIMITS, particle_filter, simulate, smooth
 from smc_engine.runtime.seeds import draw_keys
 from smc_engine.statespace.guiding.likelihood import GuidedLikelihood
 from smc_engine.statespace.inputs import resolve_inputs
 from smc_engine.statespace.methods import choose_method, guided_form
 from tests import oracles
-from tests.oracles import VOLATILITY
+from tests.hard_cases import HARD
+from tests.oracles import VOLATILITY, assert_within
 
 
 def returns(steps, seed=1):
@@ -78,3 +79,69 @@ def test_guided_estimates_are_unbiased_on_any_number_of_threads(threads):
     ratios = np.exp(found - oracles.volatility(series, **VOLATILITY).log_likelihood)
     assert ratios.std() < 0.05
     assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
+
+
+@pytest.mark.parametrize("name", ["huge crash", "jumps", "outbreak", "leverage"])
+def test_one_guide_serves_the_likelihood_and_the_smoother(name):
+    case = HARD[name](110)
+    alone = particle_filter(**case.arguments, report=[], horizon=1, seed=1)
+    smoothed = smooth(**case.arguments, N=4000, seed=1)
+    for result in alone, smoothed:
+        assert (result.method, result.diagnostics.problems) == ("guided", ())
+        assert result.log_likelihood.se < 0.02
+        assert_within(result.log_likelihood, case.exact.log_likelihood)
+    assert np.isnan(alone.log_likelihood_steps).all()
+    assert_within(smoothed.smoothed["x"], case.exact.smoothed, errors=5)
+    assert smoothed.smoothed["x"].sd == pytest.approx(case.exact.smoothed_sd[:, 0], rel=0.1)
+
+
+def test_a_guided_likelihood_still_notices_the_wrong_unit():
+    result = particle_filter(theta=VOLATILITY, series=returns(50) / 100, report=[], seed=1)
+    assert [problem.code for problem in result.diagnostics.problems] == ["scale_mismatch"]
+
+
+VOLATILE = ["h[0] ~ normal(0, 0.5)", "h[t] ~ normal(0.9 * h[t-1], 0.3)"]
+MIXES = {
+    "an integrated level": [
+        *VOLATILE,
+        "m[0] ~ normal(0, 2)",
+        "m[t] ~ normal(m[t-1], 0.2)",
+        "y[t] ~ normal(m[t], exp(h[t] / 2))",
+    ],
+    "a finite chain": [
+        *VOLATILE,
+        "s[0] ~ bernoulli(0.5)",
+        "s[t] ~ bernoulli(0.1 + 0.8 * s[t-1])",
+        "y[t] ~ normal(s[t], exp(h[t] / 2))",
+    ],
+    "a plain gamma draw": [
+        *VOLATILE,
+        "g[t] ~ gamma(30, 30)",
+        "y[t] ~ normal(0, g[t] * exp(h[t] / 2))",
+    ],
+    "a lognormal with lags and sub-steps": [
+        "substeps 2",
+        "r[0] ~ lognormal(2, 0.3)",
+        "r[t] ~ lognormal(0.4 + 0.5 * log(r[t-1]) + 0.3 * log(r[t-2]), 0.2)",
+        "y[t] ~ poisson(total(r[t]))",
+    ],
+    "correlated sensors": [
+        *VOLATILE,
+        "i, j in 1..2",
+        "c[t, i, j] = exp(h[t]) * where(i == j, 1, 0.6)",
+        "y[t, :] ~ multivariate_normal(0, c[t, :, :])",
+    ],
+}
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_a_guide_mixes_with_integrated_and_plain_variables(name):
+    model, drawn = MIXES[name], simulate(MIXES[name], None, 40, seed=5).series
+    series = {column: np.array(values) for column, values in drawn.items() if column[0] == "y"}
+    next(iter(series.values()))[[3, 20]] = np.nan
+    plain = particle_filter(model, None, series, method="bootstrap", N=100_000, report=[], seed=1)
+    guided = particle_filter(model, None, series, report=[], N=4000, seed=1)
+    assert (guided.method, guided.diagnostics.reliable) == ("guided", True)
+    ours, theirs = guided.log_likelihood, plain.log_likelihood
+    assert ours.se**2 * guided.N < theirs.se**2 * plain.N / 2
+    assert abs(ours.value - theirs.value) < 4 * np.hypot(ours.se, theirs.se)

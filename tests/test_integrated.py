@@ -244,7 +244,8 @@ def test_report_picks_the_variables(post, refuse):
     assert some["filtered"] == {"volatility": whole["filtered"]["volatility"]}
     assert list(some["forecast"]) == ["volatility", "y"]
     alone = post("filter", report=[], **given)
-    assert (alone["filtered"], alone["log_likelihood"]) == ({}, whole["log_likelihood"])
+    assert alone["filtered"] == {}
+    assert_within(whole["log_likelihood"], alone["log_likelihood"]["value"])
     assert list(post("smooth", report=["x"], paths=1, **given)["paths"]) == ["x"]
     assert "It is observed" in refuse("filter", report=["y"], **given)["detail"]
     assert "Did you mean 'volatility'" in refuse("smooth", report=["volatilty"], **given)["detail"]

@@ -11,6 +11,7 @@ from service.tasks.schema import (
     Number,
     Numbers,
     Omitted,
+    StepDiagnostics,
 )
 from service.tasks.statespace import (
     Columns,
@@ -36,11 +37,12 @@ class FilterRequest(SeriesRequest):
     """A fit's `draws`, with any fixed values in `theta`. States, forecasts and paths average over them."""
     tolerance: Annotated[float, Field(gt=0)] | None = None
     """In place of `N`: the wanted `se` of the log-likelihood."""
-    method: Literal["auto", "exact", "bootstrap", "sqmc"] | None = None
-    """`auto` integrates out whatever states it can and draws the rest; `exact` must integrate all.
+    method: Literal["auto", "exact", "guided", "bootstrap", "sqmc"] | None = None
+    """`auto` integrates out whatever states it can, draws the rest, and guides those draws where the
+    particles run thin. `exact` must integrate all, and `guided` guides every step.
 
-    `bootstrap` draws all, and is the default if `resampling` or `ess_threshold` is given. `sqmc` is
-    far more accurate than that, for models with one state.
+    `bootstrap` draws all blindly, and is the default if `resampling` or `ess_threshold` is given.
+    `sqmc` is far more accurate than that, for models with one state.
     """
     resampling: Scheme | None = None
     """`systematic` by default."""
@@ -63,7 +65,9 @@ class FilterRequest(SeriesRequest):
 
 
 class FilterResponse(SeriesAnswer):
+    diagnostics: StepDiagnostics
     log_likelihood_steps: Numbers
+    """Null where one guide served the whole series, as it may with `report: []`."""
     ess: Numbers
     """The effective sample size after each observation."""
     filtered: dict[str, Summary]

@@ -108,6 +108,12 @@ class Diagnostics(Part):
     problems: list[Finding]
 
 
+class StepDiagnostics(Diagnostics):
+    unreliable_steps: list[tuple[int, int]] = Field(default_factory=list)
+    """The first and last step of each range whose states cannot be trusted, counted from 1 like `t`.
+    A forecast is affected only if the last step is."""
+
+
 class Response(Part):
     seed: int
     diagnostics: Diagnostics

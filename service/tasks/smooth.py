@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from service.tasks.filter import VOLATILITY_EXAMPLE
-from service.tasks.schema import WHOLE, Listed, Number, Omitted
+from service.tasks.schema import WHOLE, Listed, Number, Omitted, StepDiagnostics
 from service.tasks.statespace import SeriesAnswer, SeriesRequest, Summary
 from service.tasks.task import Task
 from smc_engine import smooth
@@ -14,13 +14,14 @@ from smc_engine import smooth
 class SmoothRequest(SeriesRequest):
     """Estimates each step's latent variables from the whole series."""
 
-    method: Literal["auto", "exact", "bootstrap"] | None = None
+    method: Literal["auto", "exact", "guided", "bootstrap"] | None = None
     """As for the filter; `auto` by default."""
     paths: Annotated[int, Field(ge=0), WHOLE] = 0
     """How many whole trajectories to return; at most `N`."""
 
 
 class SmoothResponse(SeriesAnswer):
+    diagnostics: StepDiagnostics
     smoothed: dict[str, Summary]
     paths: Omitted[dict[str, Listed[list[Number]]]] = None
     """For each variable, a list of trajectories drawn from the smoothing distribution."""

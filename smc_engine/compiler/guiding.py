@@ -13,6 +13,7 @@ from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.integrating.forward import fold
 from smc_engine.compiler.linear import triangle
 from smc_engine.compiler.operations import SYSTEMS
+from smc_engine.compiler.translation import formula
 from smc_engine.compiler.walk import noise_row
 
 _DIFFERENCE = 1e-3  # relative; the second derivative, a difference of differences, keeps six digits
@@ -25,6 +26,8 @@ class Steering:
     steered: tuple[str, ...]  # the sites whose noise it draws,
     outlined: tuple[str, ...]  # and those that are drawn plainly, but whose spread it allows for
     states: tuple[str, ...]  # the carried rows that pass the noise on to later observations
+    integrated: int  # the last so many of those hold the laws of integrated states
+    probabilities: frozenset[str]  # rows that hold a logarithm, whose exponential is the state
     first_row: int  # in the table
     start: bool
 
@@ -35,6 +38,14 @@ class Steering:
     @property
     def before(self) -> tuple[str, ...]:
         return () if self.start else self.states
+
+    def state(self, graph: Graph, name: str, rows: Mapping[str, Node]) -> Node:
+        """The future is linear in a probability, and far from quadratic in its logarithm."""
+        return graph.apply("exp", rows[name]) if name in self.probabilities else rows[name]
+
+    @property
+    def bent(self) -> int:
+        return 0 if self.start else self.integrated
 
     @property
     def table_rows(self) -> int:
@@ -63,11 +74,13 @@ class _LookAhead:
     def gaps(self, graph: Graph, states: Sequence[Node]) -> list[Node]:
         return [graph.apply("subtract", *pair) for pair in zip(states, self.centres, strict=True)]
 
-    def logarithm(self, graph: Graph, states: Sequence[Node]) -> Node:
+    def added(self, graph: Graph, total: Node, states: Sequence[Node], sign: float = 1) -> Node:
+        """`total`, and `sign` times the look-ahead's logarithm."""
         gaps = self.gaps(graph, states)
-        rows = zip(self.slopes, self.curvatures, strict=True)
-        factors = (_dot(graph, slope, zip(row, gaps, strict=False)) for slope, row in rows)
-        return _dot(graph, graph.literal(0), zip(gaps, factors, strict=True))
+        for gap, slope, row in zip(gaps, self.slopes, self.curvatures, strict=True):
+            first, *rest = (graph.apply("multiply", sign, number) for number in (slope, *row))
+            total = _dot(graph, total, [(gap, _dot(graph, first, zip(rest, gaps, strict=False)))])
+        return total
 
 
 class Steer:
@@ -76,7 +89,7 @@ class Steer:
     def __init__(self, steering: Steering, graph: Graph, rows: Mapping[str, Node]) -> None:
         self._steering, self._graph = steering, graph
         self._numbers = map(graph.series, itertools.count(steering.first_row))
-        self._before = [rows[name] for name in steering.before]
+        self._before = [steering.state(graph, name, rows) for name in steering.before]
         self._old = _LookAhead.read(self._numbers, len(steering.before))
         self._new = _LookAhead.read(self._numbers, len(steering.states))
         self._log_ratio = graph.literal(0)
@@ -84,13 +97,14 @@ class Steer:
     @property
     def log_look_ahead(self) -> Node:
         """Before the step, when it is part of a particle's weight."""
-        return self._old.logarithm(self._graph, self._before)
+        return self._old.added(self._graph, self._graph.literal(0), self._before)
 
     def draw(self) -> dict[str, Node]:
         """The rows that give a walk its noise."""
         graph, numbers, names = self._graph, self._numbers, self._steering.steered
         gaps, noises = self._old.gaps(graph, self._before), {}
-        standard = [graph.draw("draw_normal", (), 1) for _ in names]
+        # What a normal guide misses is mostly skew, which cancels between opposite paths.
+        standard = [graph.draw("draw_antithetic_normal", (), 1) for _ in names]
         for position, name in enumerate(names):
             terms = zip([*gaps, *standard[position:]], numbers, strict=False)
             noises[noise_row(name)] = _dot(graph, next(numbers), terms)
@@ -106,9 +120,15 @@ class Steer:
     def weigh(self, new: Mapping[str, Node]) -> None:
         """Correct the weight for those draws, and put the new look-ahead in the old one's place."""
         graph = self._graph
-        ahead = self._new.logarithm(graph, [new[name] for name in self._steering.states])
-        change = graph.apply("subtract", ahead, self.log_look_ahead)
-        graph.add_log_weight(graph.apply("add", self._log_ratio, change), None)
+        total = self._old.added(graph, self._log_ratio, self._before, -1)
+        graph.add_log_weight(
+            self._new.added(
+                graph,
+                total,
+                [self._steering.state(graph, name, new) for name in self._steering.states],
+            ),
+            None,
+        )
 
 
 def take_cost(graph: Graph) -> Node:
@@ -134,7 +154,8 @@ class _Derivatives(Derivatives):
         slopes = {a: self._known[a][variable] for a in operands if variable in self._known[a]}
 
         def size(nodes: Iterable[Node]) -> Node:
-            return fold(graph, "add", (graph.apply("abs", node) for node in nodes))
+            sizes = (formula(graph, "where(a == a, abs(a), 0)", {"a": node}) for node in nodes)
+            return fold(graph, "add", sizes)
 
         scale = _dot(graph, size(slopes), [(graph.literal(1e-6), size(operands[1:]))])
         step = graph.apply("divide", scale, graph.apply("max", size(slopes.values()), 1e-100))
@@ -166,34 +187,40 @@ def expand(
     graph: Graph,
     variables: Sequence[Node],
     following: Sequence[Node],
+    bent: int,
     cost: Node,
     made: Iterable[Node],
 ) -> tuple[dict[int, Node], dict[int, Node]]:
     """The entries of a step's `moves` and `costs` (see `kernels.riccati`) that are not always 0.
 
-    The curvature is exact in the values that the noises have `made` and in the states before. It
-    leaves out that of the dynamics, which would often make it indefinite (Gauss–Newton).
+    Curvatures are exact in the values that the noises have `made` and in the states before. They
+    leave out that of the dynamics, which would often make them indefinite (Gauss–Newton). The last
+    `bent` states are the exception: an integrated state's law moves by the observations' own densities.
     """
     size, places = len(variables), {variable: place for place, variable in enumerate(variables)}
     total, partial = _Derivatives(graph, variables), _Derivatives(graph, [*variables, *made])
-    moves = {
-        row * size + places[v]: slope
-        for row, node in enumerate(following)
-        for v, slope in total(node).items()
-    }
-    costs: dict[int, Node] = {}
 
     def add(sums: dict[int, Node], place: int, a: Node, b: Node) -> None:
         sums[place] = _dot(graph, sums.get(place, graph.literal(0)), [(a, b)])
 
-    for point, slope in partial(cost).items():
-        bends: dict[int, Node] = {}
-        for other, curvature in partial(slope).items():
-            for variable, factor in total(other).items():
-                add(bends, places[variable], curvature, factor)
-        for variable, factor in total(point).items():
-            add(costs, size * size + places[variable], slope, factor)
-            for column, bend in bends.items():
-                if column <= places[variable]:
-                    add(costs, places[variable] * size + column, factor, bend)
-    return moves, costs
+    def slopes(node: Node, first: int) -> dict[int, Node]:
+        return {first + places[variable]: slope for variable, slope in total(node).items()}
+
+    def curvatures(node: Node, first: int) -> dict[int, Node]:
+        found: dict[int, Node] = {}
+        for point, slope in partial(node).items():
+            bends: dict[int, Node] = {}
+            for other, curvature in partial(slope).items():
+                for column, factor in slopes(other, 0).items():
+                    add(bends, column, curvature, factor)
+            for row, factor in slopes(point, 0).items():
+                for column in (column for column in bends if column <= row):
+                    add(found, first + row * size + column, factor, bends[column])
+        return found
+
+    moves: dict[int, Node] = {}
+    for row, node in enumerate(following):
+        moves |= slopes(node, row * size)
+    for number, node in enumerate(following[len(following) - bent :]):
+        moves |= curvatures(node, (len(following) + number * size) * size)
+    return moves, curvatures(cost, 0) | slopes(cost, size * size)

@@ -193,6 +193,7 @@ OPERATIONS = {
     "draw_uniform": Operation(),
     "draw_lattice": Operation(),
     "draw_normal": Operation(1.5),
+    "draw_antithetic_normal": Operation(1),
     "draw_gamma_from_one": Operation(6),
     "draw_von_mises": Operation(15),
     # These mix a vector's coordinates, have effects, or are made by the assembler.

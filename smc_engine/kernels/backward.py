@@ -37,6 +37,7 @@ class Backward(Struct):
     # What each block hands in, by the filter's batch of the path's particle:
     batch_counts: Floats
     batch_sums: Floats
+    cell_sums: Floats  # and by the path's own cell, which tells where it ends
     effective_batches: Floats  # for each entry
     kept: Integers  # the paths that are returned whole,
     kept_count: int
@@ -64,10 +65,17 @@ def _summarize(job: Backward, block: int, batches: Indices) -> None:
         mean /= live
         for i in range(live, layout.lanes):
             values[i] = mean
-        squares = splat(0.0)
-        for i in range(0, layout.lanes, WIDTH):
-            deviation = load(values, i) - mean
-            squares = multiply_add(deviation, deviation, squares)
+        squares, cells = splat(0.0), layout.lanes // layout.cell
+        own = job.cell_sums + (variable * layout.blocks + block) * cells
+        for cell in range(cells):
+            deviations, first = splat(0.0), cell * layout.cell
+            for i in range(first, first + layout.cell, WIDTH):
+                deviation = load(values, i) - mean
+                squares, deviations = (
+                    multiply_add(deviation, deviation, squares),
+                    deviations + deviation,
+                )
+            own[cell] = total(deviations) + mean * min(max(live - first, 0), layout.cell)
         report.scatters[variable * layout.blocks + block] = total(squares)
 
 
@@ -128,6 +136,19 @@ def step_back(job: Backward, block: int, member: int) -> None:
 
 
 @inline
+def _between_ends(job: Backward, variable: int, mean: float) -> float:
+    """What never mixes, such as the choice between two modes, errs as the filter's last particles do."""
+    layout, between, excess = job.layout, 0.0, 0.0
+    cells = layout.capacity // layout.cell
+    for cell in range(cells):
+        count = min(max(layout.count - cell * layout.cell, 0), layout.cell)
+        excess += job.cell_sums[variable * cells + cell] - count * mean
+        if (cell + 1) % layout.batch_cells == 0:
+            between, excess = between + excess * excess, 0.0
+    return between + excess * excess
+
+
+@inline
 def _combine_blocks(job: Backward, variable: int) -> None:
     layout, report = job.layout, job.report
     batches, stride = layout.batches, report.variables * layout.batches
@@ -150,6 +171,7 @@ def _combine_blocks(job: Backward, variable: int) -> None:
                 sums[block * stride + batch] - job.batch_counts[block * batches + batch] * mean
             )
         between += excess * excess
+    between = max(between, _between_ends(job, variable, mean))
     write_moments(
         layout, report, variable, job.index, mean, scatter / layout.count, between / layout.count**2
     )

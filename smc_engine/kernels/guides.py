@@ -10,7 +10,15 @@ from enum import IntEnum
 from smc_engine.kernels.jit import Kernel, call, inline
 from smc_engine.kernels.machine import Area, execute, load_step
 from smc_engine.kernels.packs import WIDTH, store
-from smc_engine.kernels.riccati import Search, Stretch, noises_at, record, spread_column, value_at
+from smc_engine.kernels.riccati import (
+    Search,
+    Stretch,
+    moves_at,
+    noises_at,
+    record,
+    spread_column,
+    value_at,
+)
 from smc_engine.kernels.structs import Floats
 
 EXPANSION_LANES = 64
@@ -108,7 +116,7 @@ def _fill_lane(stretch: Stretch, step: int, point: int, lane: Floats, shift: Flo
 def _take_lane(stretch: Stretch, step: int, point: int, points: int, lane: Floats) -> None:
     size, places = stretch.noises + stretch.states, stretch.places
     moves, costs = (
-        stretch.moves + step * stretch.following * size,
+        moves_at(stretch, step),
         stretch.costs + step * (size + 1) * size,
     )
     if point:

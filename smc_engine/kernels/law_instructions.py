@@ -94,6 +94,15 @@ def draw_normal(this: Instruction, frame: Frame) -> None:
 
 
 @instruction
+def draw_antithetic_normal(this: Instruction, frame: Frame) -> None:
+    """Every second pack is minus the one before. A single row."""
+    out, packs = locate(this.out, frame), frame.lanes // WIDTH
+    samplers.fill_with_normals(frame.stream, out, (packs + 1) // 2 * WIDTH)
+    for pack in range(packs - 1, 0, -1):
+        store(out, pack * WIDTH, load(out, (pack >> 1) * WIDTH) * (1.0 - 2.0 * (pack & 1)))
+
+
+@instruction
 def draw_gamma_from_one(this: Instruction, frame: Frame) -> None:
     """With a shape of at least 1."""
     out, shape, count = locate(this.out, frame), source(this.a, frame), this.width * frame.lanes

@@ -22,6 +22,14 @@ class Lineages(Struct):
 
 
 @inline
+def copy_lineages(source: Lineages, target: Lineages, layout: Layout) -> None:
+    for batch in range(layout.batches):
+        target.ends[batch], target.shares[batch] = source.ends[batch], source.shares[batch]
+        target.gains[batch] = source.gains[batch]
+    target.closed_squares = source.closed_squares
+
+
+@inline
 def cut(lineages: Lineages, layout: Layout, cloud: Cloud) -> None:
     """Close the window and open another."""
     before = 0.0

@@ -24,14 +24,15 @@ class Stretch(Struct):
     steered: int  # the last so many noises; the others stand in for draws that are not guided
     states: int  # before a step,
     following: int  # and after it
-    state_rows: Integers  # their places among the carried rows
+    bent: int  # the last so many of those have their curvature counted
+    state_rows: Integers  # the states' places among the carried rows
     inputs: int  # how many of those a step reads,
     rows: int  # and writes
     # A record for the origin and for each step: the carried rows, the cost and the noises.
     path: Floats
     trial: Floats
     # For each step:
-    moves: Floats  # the following states' derivatives in the variables
+    moves: Floats  # the following states' derivatives in the variables, and then those curvatures
     costs: Floats  # the observations' cost in the variables
     gains: Floats  # of each noise's mean in the states, and last its shift
     spreads: Floats  # the upper factor of the noises' covariance, given the states
@@ -85,6 +86,12 @@ def noises_at(stretch: Stretch, path: Floats, step: int) -> Floats:
 
 
 @inline
+def moves_at(stretch: Stretch, step: int) -> Floats:
+    size = stretch.noises + stretch.states
+    return stretch.moves + step * (stretch.following + stretch.bent * size) * size
+
+
+@inline
 def value_at(stretch: Stretch, step: int) -> Floats:
     return stretch.values + step * (stretch.following + 1) * stretch.following
 
@@ -102,7 +109,11 @@ def _eliminate(matrix: Floats, rows: int, size: int, pivot: int, root: float) ->
 @inline
 def _add_what_follows(stretch: Stretch, step: int, later: Floats, cost: Floats) -> None:
     size, following = stretch.noises + stretch.states, stretch.following
-    moves, row = stretch.moves + step * following * size, cost + (size + 1) * size
+    moves, row = moves_at(stretch, step), cost + (size + 1) * size
+    for number in range(stretch.bent):
+        slope = later[following * (following + 1) - stretch.bent + number]
+        for place in range(size * size):
+            cost[place] += slope * moves[(following + number * size) * size + place]
     for i in range(following):
         slope = later[following * following + i]
         for b in range(size):
@@ -212,7 +223,7 @@ def spread_column(stretch: Stretch, step: int, column: int, out: Floats) -> None
 @inline
 def _spread_step(stretch: Stretch, step: int, after: Floats, scratch: Floats) -> None:
     size, count = stretch.noises + stretch.states, stretch.following
-    moves, moved = stretch.moves + step * count * size, scratch + size
+    moves, moved = moves_at(stretch, step), scratch + size
     for entry in range(count * count):
         after[entry] = 0.0
     for column in range(size):

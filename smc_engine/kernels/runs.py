@@ -5,9 +5,15 @@ from enum import IntEnum
 
 from smc_engine.kernels.cloud import Cloud, Layout, normalize
 from smc_engine.kernels.jit import Kernel, call, inline
-from smc_engine.kernels.lineages import WINDOW_STEPS, Lineages, add_gains, cut, follow_offspring
-from smc_engine.kernels.machine import Fault, Machine, load_step
-from smc_engine.kernels.packs import WIDTH, store
+from smc_engine.kernels.lineages import (
+    WINDOW_STEPS,
+    Lineages,
+    add_gains,
+    copy_lineages,
+    cut,
+    follow_offspring,
+)
+from smc_engine.kernels.machine import Fault, load_step, set_parameters
 from smc_engine.kernels.reports import write_report
 from smc_engine.kernels.selection import Selection
 from smc_engine.kernels.streams import derive
@@ -44,6 +50,15 @@ class Run(Struct):
     log_likelihood: float
     failed: int  # by a fault in a sweep, by being stopped, or because no particle has weight
     reporting_from: int  # entry 0 of the report
+    # For steps that are taken again, under a guide:
+    first_entry: int  # of the machines' table
+    quiet_until: int  # earlier entries, which may lie before entry 0, leave no report and no trace
+    # With a `least_ess`, a step that ends under either of these is `thin`, and is not taken:
+    least_ess: float
+    least_batches: float
+    thin: int
+    latest_ess: float
+    earlier: Lineages
     # Kept when `tracking`, for each entry:
     tracking: int
     lineages: Lineages
@@ -61,7 +76,7 @@ class Run(Struct):
 @Kernel
 def sweep_once(run: Run, sweep: Sweep, team: Team, step: int) -> None:
     sweep.source, sweep.key = run.current, derive(derive(run.key, sweep.stream), step)
-    load_step(sweep.machine, run.index if step else 0)
+    load_step(sweep.machine, run.index - run.first_entry if step else 0)
     for_each(team, sweep.function, sweep, sweep.items)
     for member in range(sweep.members):
         run.failed |= sweep.faults[member].tag != 0
@@ -71,7 +86,7 @@ def sweep_once(run: Run, sweep: Sweep, team: Team, step: int) -> None:
         return
     for member in range(sweep.members):
         sweep.dropped[member].tag = 0
-    if sweep.report.variables and run.index >= run.reporting_from:
+    if sweep.report.variables and run.index >= max(run.reporting_from, run.quiet_until):
         write_report(run.layout, sweep.target, sweep.report, run.index - run.reporting_from, team)
 
 
@@ -92,10 +107,25 @@ def start(run: Run, team: Team) -> None:
     run.current, run.spare = run.spare, run.current
 
 
+@Kernel
+def reweigh(run: Run, sweep: Sweep, team: Team, twisting: int) -> None:
+    """Count the weights that `start` has just given or, if `twisting`, those of a further sweep."""
+    if twisting:
+        sweep.target = run.spare
+        call(run.sweep_once, (run, sweep, team, run.steps_before + run.index))
+        run.current, run.spare = run.spare, run.current
+    if not run.failed:
+        run.log_likelihood, run.latest_ess = run.current.log_total, run.current.ess
+        run.thin = run.latest_ess < run.least_ess
+        add_gains(run.lineages, run.layout, run.current)
+
+
 @inline
 def _step(run: Run, team: Team) -> None:
     layout, update, selection, index = run.layout, run.update, run.selection, run.index
     step, single = run.steps_before + index + 1, layout.islands == 1
+    if run.least_ess:
+        copy_lineages(run.lineages, run.earlier, layout)
     if run.tracking and (step == 1 or (single and step % WINDOW_STEPS == 1)):
         cut(run.lineages, layout, run.current)
     update.resampled = run.current.ess < run.ess_threshold * layout.count * _NEARLY
@@ -113,20 +143,26 @@ def _step(run: Run, team: Team) -> None:
         run.spare.values = run.history + (index + 1) * update.rows * layout.capacity
         update.ancestors = run.ancestry + index * layout.capacity
     call(run.sweep_once, (run, update, team, step))
-    if run.failed:
+    batches = 0.0
+    if run.tracking and not run.failed:
+        batches, run.latest_ess = add_gains(run.lineages, layout, run.spare), run.spare.ess
+        run.thin = run.latest_ess < run.least_ess or batches < run.least_batches
+    if run.failed or run.thin:
+        if run.least_ess:
+            copy_lineages(run.earlier, run.lineages, layout)
         return
     run.current, run.spare = run.spare, run.current
     run.log_likelihood += run.current.log_total
-    if run.tracking:
+    if run.tracking and index >= run.quiet_until:
         run.log_likelihood_steps[index], run.ess[index] = run.current.log_total, run.current.ess
-        run.effective_batches[index] = add_gains(run.lineages, layout, run.current)
+        run.effective_batches[index] = batches
     run.index += 1
 
 
 @Kernel
 def advance(run: Run, team: Team, until: int) -> None:
-    """Take the series' entries up to `until`, or up to the one that fails."""
-    while run.index < until and not run.failed:
+    """Take the series' entries up to `until`, or up to one that fails or is thin."""
+    while run.index < until and not (run.failed or run.thin):
         _step(run, team)
 
 
@@ -151,13 +187,6 @@ class Replicates(Struct):
 
 
 @inline
-def _set_parameters(machine: Machine, values: Floats, count: int) -> None:
-    machine.table_end = 0
-    for parameter in range(count):
-        store(machine.uniforms, (machine.first_parameter + parameter) * WIDTH, values[parameter])
-
-
-@inline
 def _take_fault(fault: Fault) -> int:
     tag, fault.tag = fault.tag, 0
     return tag
@@ -174,8 +203,8 @@ def work_on_replicates(job: Replicates, worker: int, member: int) -> None:
                 return
             job.assigned[worker], run.key = replicate, job.keys[replicate]
             parameters = job.parameters + replicate * job.parameter_count
-            _set_parameters(run.start.machine, parameters, job.parameter_count)
-            _set_parameters(run.update.machine, parameters, job.parameter_count)
+            set_parameters(run.start.machine, parameters, job.parameter_count)
+            set_parameters(run.update.machine, parameters, job.parameter_count)
             call(job.start, (run, job.solo))
         replicate, before = job.assigned[worker], run.index
         call(job.advance, (run, job.solo, min(job.steps, before + budget)))

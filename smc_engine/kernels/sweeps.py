@@ -50,6 +50,7 @@ class Sweep(Struct):
     members: int
     log_negligible: float  # a particle with less than this share of the weight changes no result
     lenient: int  # whether an overflow in a draw, too, only costs the particle its weight
+    alike: int  # whether all lanes come out the same, as in an exact filter
     carried_rows: int  # the program reads this many rows of the source,
     rows: int  # and writes this many of the target
     stream: int  # tells this sweep's random numbers from those of the run's other sweeps
@@ -141,7 +142,7 @@ def _weigh(sweep: Sweep, block: int, member: int) -> None:
     live = layout.live[block]
     for first in range(live & -WIDTH, layout.lanes, WIDTH):
         spare = counting_from(first) >= live
-        for row in range(sweep.carried_rows):
+        for row in range(0 if sweep.alike else sweep.carried_rows):
             values = target.values + (row * layout.capacity + block * layout.lanes)
             store(values, first, select(spare, values[0], load(values, first)))
     weigh_block(layout, target, block, weights)

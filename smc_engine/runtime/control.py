@@ -27,6 +27,9 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(self.seconds + other.seconds, self.bytes + other.bytes)
 
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds - other.seconds, self.bytes - other.bytes)
+
 
 def _ignore(_: object) -> None:
     return None
@@ -56,6 +59,15 @@ class Control:
                 code="work_limit",
             )
         self.on_claim(cost)
+
+    def beside(self, cost: Cost) -> "Control":
+        """For work whose claims come on top of `cost`."""
+        return replace(
+            self,
+            max_seconds=self.max_seconds - cost.seconds,
+            max_bytes=self.max_bytes - cost.bytes,
+            on_claim=lambda own: self.on_claim(own + cost),
+        )
 
     def span(self, start: float, end: float) -> "Control":
         """For a stage that takes the whole computation from `start` to `end`."""

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from enum import Flag, auto
 
 from smc_engine.checks import MAX_PARTICLES, check_choice, check_count
 from smc_engine.errors import SmcError
@@ -13,15 +14,30 @@ from smc_engine.runtime.control import RESULT_BYTES, Cost
 from smc_engine.runtime.machines import scratch_bytes
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Method, Shape
+from smc_engine.statespace.methods.guided import has_normal_noise
 from smc_engine.statespace.programs import Pass, prepare_pass
+from smc_engine.statespace.state import MAX_EARLIER_STATES
 
 DEFAULT_PARTICLES = 10_000
+MIN_PARTICLES = 1000  # for error bars that hold
+_KEPT_STATES = MAX_EARLIER_STATES + 3  # for going back, with its working copies
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
 
 
 def batches_for(count: int) -> int:
     """Each costs a little at every step. With few particles, more would not steady the se."""
     return min(_BATCHES, max(8, count // 31))
+
+
+class Guiding(Flag):
+    """What a guide may be used for. See `guiding.run`."""
+
+    NONE = 0
+    WHOLE = (
+        auto()
+    )  # the whole series at once, after which only the last particles are filtered ones
+    BACK = auto()  # going back from a thin step
+    EVERY_STEP = auto()  # every step counts as thin
 
 
 @dataclass(frozen=True)
@@ -41,10 +57,15 @@ class Design:
     lenient: bool = False  # any overflow of an exponential is a weight of zero, and no error
     history: bool = False  # keep every step's particles and ancestors
     even: Even = Even.NOTHING
+    guiding: Guiding = Guiding.NONE  # counts only with `tracking`
 
     @property
     def model(self) -> Model:
         return self.data.model
+
+    @property
+    def guided(self) -> bool:
+        return self.tracking and bool(self.guiding)
 
     @property
     def layout(self) -> Layout:
@@ -68,7 +89,7 @@ class Design:
     @property
     def workspace(self) -> Hashable:
         """Equal for designs whose runs can use the same memory, unless they keep a history."""
-        shape = self.method, self.shape, self.predicted, self.tracking, self.even
+        shape = self.method, self.shape, self.predicted, self.tracking, self.even, self.guided
         return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
     @functools.cached_property
@@ -89,6 +110,7 @@ class Design:
         words = (2 + predict + self.method.extra_clouds) * (len(self.rows) + 2)
         words += predict * len(self.passes[-1].rows)
         words += 2 * (self.resampling != "systematic") + 6 * bool(levels) * (1 + predict)
+        words += self.guided * _KEPT_STATES * (len(self.method.carried) + 1)
         words += self.history * (steps + 1) * (len(self.rows) + 1)
         ahead = reported if self.shape.ahead else len(self.predicted)
         columns = reported * (3 + 2 * len(levels)) + ahead * 2 * len(levels) + len(self.predicted)
@@ -114,6 +136,16 @@ def design_filter(
         raise SmcError(f"ess_threshold must be from 0 to 1, not {ess_threshold}.")
     threshold = method.resampling(resampling, ess_threshold)
     return Design(data, method, Shape(), count, resampling, threshold, method.islands(count))
+
+
+def with_guiding(design: Design, asked: str, uses: Guiding) -> Design:
+    """Allows a guide those `uses`, if the method that was `asked` for has any."""
+    method = design.method
+    if asked == "guided":
+        return replace(design, guiding=uses | Guiding.EVERY_STEP)
+    # With fewer particles, thin steps cannot be told from chance.
+    worthwhile = asked == "auto" and method.noisy and design.count >= MIN_PARTICLES
+    return replace(design, guiding=uses) if worthwhile and has_normal_noise(method.step) else design
 
 
 def particle_count(given: int | None) -> int:

@@ -1,32 +1,30 @@
 """The particle filter: states, likelihood and forecasts, with Monte Carlo errors from one run."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from smc_engine.checks import MAX_PARTICLES, check_count, check_levels
-from smc_engine.errors import LimitError, SmcError
+from smc_engine.checks import check_count, check_levels
+from smc_engine.errors import SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
-from smc_engine.results import Array, Column, Diagnostics, Estimate, Roles, Summary, diagnose
+from smc_engine.results import Array, Column, Estimate, Roles, Summary
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
-from smc_engine.statespace import columns, inputs, resuming, verdict
-from smc_engine.statespace.design import design_filter, particle_count
+from smc_engine.statespace import columns, effort, inputs, resuming, trouble, verdict
+from smc_engine.statespace.design import Guiding, design_filter, particle_count, with_guiding
 from smc_engine.statespace.draws import GivenDraws, draws_problems, resolve_draws
+from smc_engine.statespace.effort import Attempt
 from smc_engine.statespace.forecast import Forecast, design_forecast
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.resuming import Resumption, Settings
 from smc_engine.statespace.stage import Outcome, Stage, predicted_variables, reported_variables
+from smc_engine.statespace.trouble import StepDiagnostics
 
 MAX_HORIZON = 10**7
-_PILOT_PARTICLES = 2000
-# A run that is still unreliable with this many particles has a cause that N will not cure.
-_HOPELESS_PARTICLES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class FilterResult(Shown, task="filter"):
     forecast_cumulative: dict[str, Summary] | None
     paths: dict[str, Array] | None  # of the forecast, as paths × steps
     checkpoint: str | None
-    diagnostics: Diagnostics
+    diagnostics: StepDiagnostics
 
 
 @dataclass(frozen=True)
@@ -66,14 +64,19 @@ class _Job:
         saved = Cost(0, self.saving * 60 * design.count * (len(design.method.carried) + 1))
         return self.stage.cost + (self.ahead.cost if self.ahead else Cost(0, 0)) + saved
 
-    def run(self, control: Control) -> FilterResult:
+    def run(self, control: Control) -> Attempt[FilterResult]:
         share = self.stage.cost.seconds / self.cost.seconds if self.ahead else 1
         origin = self.earlier.state_for(self.stage.design) if self.earlier else None
         key = key_for(self.settings.seed) if self.stage.draws or self.stage.predicted else 0
-        with self.stage.run(self.theta, key, origin, control.span(0, share)) as outcome:
+        with self.stage.run(
+            self.theta,
+            key,
+            origin,
+            control.beside(self.cost - self.stage.design.cost).span(0, share),
+        ) as outcome:
             return self._conclude(outcome, control.span(share, 1))
 
-    def _conclude(self, outcome: Outcome, control: Control) -> FilterResult:
+    def _conclude(self, outcome: Outcome, control: Control) -> Attempt[FilterResult]:
         run, design, data, settings = (
             outcome.run,
             self.stage.design,
@@ -86,13 +89,15 @@ class _Job:
         outlook = self.ahead.run(run, settings.seed, control) if self.ahead else None
         if outlook:
             groups["forecast"], groups["forecast_cumulative"] = outlook.summaries, outlook.sums
+        thin = trouble.assess(design, trace, self.earlier.header.unsettled if self.earlier else 0)
         found = [
             *verdict.unit_problems(design, self.theta, trace),
-            *verdict.run_problems(design, trace),
+            *thin.problems,
             *(draws_problems(run, trace.ess) if self.stage.thetas else ()),
         ]
         inherited = self.earlier.header.problems if self.earlier else []
         lasting = list({problem.code: problem for problem in (*inherited, *found)}.values())
+        shown = [p if p in found else trouble.as_inherited(p, thin) for p in lasting]
         if design.method.noisy:
             passing = [*verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))]
         else:
@@ -100,13 +105,15 @@ class _Job:
             passing = verdict.drawing_problems(groups, settings.particles * drawn)
         saved = None
         if self.saving:
-            saved = resuming.save(design, run.state(), self.theta, settings, lasting, self.earlier)
+            saved = resuming.save(
+                design, run.state(), self.theta, settings, lasting, thin.unsettled, self.earlier
+            )
         count = settings.particles if design.method.noisy else 1  # over draws, the run has more
-        return FilterResult(
+        result = FilterResult(
             seed=settings.seed,
             N=count,
             T=data.steps,
-            method=design.method.name,
+            method="guided" if trace.guided else design.method.name,
             integrated=design.method.integrated(data.roles.latent),
             theta=self.theta,
             roles=data.roles,
@@ -122,48 +129,15 @@ class _Job:
             forecast_cumulative=groups.get("forecast_cumulative") or None,
             paths=outlook.paths if outlook else None,
             checkpoint=saved,
-            diagnostics=diagnose([*lasting, *passing]),
+            diagnostics=trouble.diagnose_steps([*shown, *passing], data, thin.spoiled),
         )
+        return Attempt(result, trace.log_likelihood, thin)
 
 
 def _unpredicted(summaries: dict[str, Summary], data: Data, value: float) -> dict[str, Summary]:
     """With `value` in the rows that are conditioned on, of which the model says nothing."""
     rows = data.model.conditioning.rows - data.steps_before
     return {name: summary.starting_with(value, rows) for name, summary in summaries.items()}
-
-
-def _reach(
-    tolerance: float, job: _Job, job_with: Callable[[int], _Job], control: Control
-) -> FilterResult:
-    """Raise N until a run whose error bars hold has one within `tolerance`."""
-    spent, done = 0.0, 0.0
-    while True:
-        result = job.run(control.span(done, (done + 1) / 2))
-        spent, done = spent + job.cost.seconds, (done + 1) / 2
-        se, count = result.log_likelihood.se, result.N
-        doubts = [p for p in result.diagnostics.problems if p.code in ("low_ess", "few_lineages")]
-        if not doubts and se <= tolerance:
-            return result
-        if doubts:
-            count, why = (
-                4 * count,
-                f"The run with N = {count:,} was unreliable: {doubts[0].message}",
-            )
-        else:
-            # Aim low, since the error is itself noisy.
-            growth = min(se / (0.85 * tolerance), 1e9) ** (2 / job.stage.design.method.convergence)
-            count = 100 * math.ceil(count * growth / 100)
-            why = f"N = {result.N:,} gave se = {se:.3g}, so it would take about N = {count:,}."
-        try:
-            if count > (_HOPELESS_PARTICLES * 2 if doubts else MAX_PARTICLES):
-                raise LimitError(
-                    "That is past the largest N that is tried.", code="tolerance_unreachable"
-                )
-            job = job_with(count)
-            control.claim(job.cost + Cost(spent, 0))
-        except LimitError as error:
-            detail = f"The limits are too low for tolerance {tolerance:g}. {why} {error.detail}"
-            raise LimitError(detail, code=error.code) from None
 
 
 @Computation
@@ -200,10 +174,12 @@ def particle_filter(
         index: A label for each step, used in messages.
         draws: A fit's draws of the parameters, which replace those in `theta`. All that is
             reported then averages over them.
-        N: The number of particles; 10,000 by default.
+        N: The number of particles. It is 10,000 by default, and "auto" and "guided" then raise it
+            if the answer would be unreliable.
         tolerance: In place of `N`, the wanted standard error of the log-likelihood.
-        method: "auto" (default) integrates out whatever states it can, and draws the rest. "exact"
-            must integrate all, "bootstrap" draws all, and "sqmc" is for a model with one state.
+        method: "auto" (default) integrates out whatever states it can, draws the rest, and guides
+            those draws where the particles run thin. "exact" must integrate all, "guided" guides
+            every step, "bootstrap" draws all blindly, and "sqmc" is for a model with one state.
             It is "bootstrap" by default if `resampling` or `ess_threshold` is given.
         resampling: "systematic" (default), "stratified", "residual" or "multinomial".
         ess_threshold: Resample when ESS / N is below this; 0.5 by default.
@@ -238,23 +214,28 @@ def particle_filter(
         data, named = inputs.resolve_inputs(model, theta, series, index, limits)
         method = method or ("auto" if resampling is None and ess_threshold is None else "bootstrap")
         chosen = choose_method(method, data)
-        particles = particle_count(_PILOT_PARTICLES if tolerance and chosen.noisy else N)
-        settings = Settings(particles, method, resampling, ess_threshold, seed)
+        particles = particle_count(effort.PILOT_PARTICLES if tolerance and chosen.noisy else N)
+        growing = N is None and not tolerance and method in effort.CHOOSING
+        settings = Settings(particles, method, resampling, ess_threshold, seed, growing)
     if predict:
         columns.require_drawable(data.model, "predict")
     reported, levels = reported_variables(data, report), check_levels(quantiles)
     predicted = predicted_variables(data) if predict else ()
     horizon = check_count("horizon", horizon, 0, MAX_HORIZON)
 
-    def job_with(particles: int) -> _Job:
+    # A guide over the whole series has seen the future of every state but the last.
+    alone = not (reported or predicted or checkpoint or earlier)
+    uses = Guiding.BACK | Guiding.WHOLE if alone else Guiding.BACK
+
+    def plan_with(particles: int) -> Plan[Attempt[FilterResult]]:
         design = design_filter(data, chosen, particles, settings.resampling, settings.ess_threshold)
+        design = design if thetas else with_guiding(design, settings.method, uses)
         stage = Stage.of(design, particles, reported, predicted, levels, thetas)
         ahead = design_forecast(stage, particles, horizon, future, cumulative, paths)
-        return _Job(
-            stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint
-        )
+        job = _Job(stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint)
+        return Plan(job.cost, job.run)
 
-    job = job_with(settings.particles)
-    return Plan(
-        job.cost, functools.partial(_reach, tolerance, job, job_with) if tolerance else job.run
-    )
+    if tolerance:
+        return effort.until_within(tolerance, plan_with, settings.particles, chosen.convergence)
+    growing = settings.growing and chosen.noisy
+    return (effort.until_reliable if growing else effort.once)(plan_with, settings.particles)

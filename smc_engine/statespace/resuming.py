@@ -1,7 +1,7 @@
 """Between a filter run and its checkpoint."""
 
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,10 +12,18 @@ from smc_engine.kernels.cloud import Layout
 from smc_engine.language.model import Model, conditioned_on, parse_model
 from smc_engine.language.syntax import TextLimits
 from smc_engine.results import Problem
-from smc_engine.runtime.seeds import Purpose, choose_seed, generator
+from smc_engine.runtime.seeds import Purpose, choose_seed, draw_key, generator
+from smc_engine.sampling.resampling import draw_ancestors
 from smc_engine.statespace import labels
-from smc_engine.statespace.checkpoint import Checkpoint, Header, damaged, decode, encode
-from smc_engine.statespace.design import Design
+from smc_engine.statespace.checkpoint import (
+    Checkpoint,
+    Header,
+    damaged,
+    decode,
+    encode,
+    stored_past,
+)
+from smc_engine.statespace.design import Design, particle_count
 from smc_engine.statespace.inputs import (
     Data,
     Index,
@@ -28,7 +36,7 @@ from smc_engine.statespace.inputs import (
 )
 from smc_engine.statespace.methods import Bootstrap, Exact, Integrated, Method, Sqmc
 from smc_engine.statespace.methods.choice import METHODS
-from smc_engine.statespace.state import FilterState
+from smc_engine.statespace.state import FilterState, Window
 from smc_engine.statespace.theta import known_theta, shapes_in
 
 
@@ -41,6 +49,7 @@ class Settings:
     resampling: str | None
     ess_threshold: float | None
     seed: int
+    growing: bool = False  # whether N was left for the filter to choose
 
 
 def save(
@@ -49,6 +58,7 @@ def save(
     theta: Mapping[str, float],
     settings: Settings,
     problems: Iterable[Problem],
+    unsettled: float,
     earlier: "Resumption | None",
 ) -> str:
     data, window = design.data, state.window
@@ -76,21 +86,38 @@ def save(
         asked_method=settings.method,
         integrating=isinstance(design.method, Integrated),
         gaps=sorted(design.method.gaps),
+        growing=settings.growing,
+        unsettled=float(unsettled),
+        past=stored_past(state.past),
     )
-    values = np.reshape(list(state.rows.values()), (len(state.rows), len(state.log_weights)))
-    return encode(Checkpoint(header, values, state.log_weights))
+    return encode(Checkpoint(header, state))
 
 
-def _check_window(header: Header, layout: Layout) -> None:
-    columns = header.batch_ends, header.batch_shares, header.batch_gains
+def _check_window(window: Window, layout: Layout) -> None:
+    columns = window.ends, window.shares, window.gains
     if any(len(column) != layout.batches for column in columns):
         raise damaged("its batches do not fit its particles")
-    if header.batch_ends != sorted(header.batch_ends) or not (
-        0 <= header.batch_ends[0] <= header.batch_ends[-1] <= layout.capacity
+    if (
+        window.ends != sorted(window.ends)
+        or not 0 <= window.ends[0] <= window.ends[-1] <= layout.capacity
     ):
         raise damaged("its batches are out of order")
-    if np.abs(columns[1:]).max() > 1e6:
+    if np.abs(columns[1:]).max() > 1e6 or not window.effective_batches > 0.5:
         raise damaged("its batches' weights are out of range")
+
+
+def _enlarged(state: FilterState, layout: Layout, random: np.random.Generator) -> FilterState:
+    """Copies of a particle are neighbours, so the errors that follow allow for them."""
+    picks = draw_ancestors(state.log_weights, layout.count, draw_key(random))
+    assert state.window
+    squares = state.window.closed_squares + float(np.square(state.window.gains).sum())
+    rows, window = {name: row[picks] for name, row in state.rows.items()}, Window.even(layout)
+    return replace(
+        state,
+        rows=rows,
+        log_weights=np.zeros(layout.count),
+        window=replace(window, closed_squares=squares),
+    )
 
 
 def _mismatch(field: str, stored: object) -> SmcError:
@@ -123,19 +150,28 @@ class Resumption:
         ess_threshold: float | None,
         seed: int | None,
     ) -> Settings:
-        """The checkpoint's own. A request may repeat them, or what the answer made of them."""
+        """The checkpoint's own. A request may repeat them, or what the answer made of them, or raise N."""
         header, noisy = self.header, self.method.noisy
-        _inherit("N", count, header.asked_count, header.count)
-        _inherit("method", method, header.method, header.asked_method, "auto")
+        larger = count and count > header.asked_count and not self.method.sort_row
+        _inherit("N", None if larger else count, header.asked_count, header.count)
+        guided = ["guided"] * bool(header.past and header.past.record.last_repair)
+        _inherit("method", method, header.method, header.asked_method, "auto", *guided)
         _inherit("resampling", resampling, header.resampling)
         if noisy:
             _inherit("ess_threshold", ess_threshold, header.ess_threshold)
             ess_threshold = header.ess_threshold
         _inherit("seed", seed, header.seed)
-        particles = header.count if noisy else header.asked_count
+        particles = (
+            particle_count(count) if larger else header.count if noisy else header.asked_count
+        )
         asked = "exact" if method == "exact" else header.asked_method
         return Settings(
-            particles, asked, header.resampling, ess_threshold, choose_seed(header.seed)
+            particles,
+            asked,
+            header.resampling,
+            ess_threshold,
+            choose_seed(header.seed),
+            header.growing and count is None,
         )
 
     def method_for(self, data: Data, settings: Settings) -> Method:
@@ -150,10 +186,20 @@ class Resumption:
 
     def state_for(self, design: Design) -> FilterState:
         random = generator(self.header.seed, Purpose.RESUMED_ORIGIN)
-        state = self.method.hand_over(self.checkpoint.state, design.method, design.count, random)
-        if state.window:
-            _check_window(self.header, design.layout)
-        return state
+        state = self.checkpoint.state
+        past = (
+            state.past if design.guided and design.method.carried == self.method.carried else None
+        )
+        if past and past.series.shape[1] and len(past.series) != len(design.data.table):
+            raise damaged("its series is not that of its model")
+        states = [state, *(past.states if past else ())]
+        if self.method.noisy and design.count > self.header.count:
+            states = [_enlarged(one, design.layout, random) for one in states]
+        states[0] = self.method.hand_over(states[0], design.method, design.count, random)
+        for one in states:
+            if one.window:
+                _check_window(one.window, design.layout)
+        return replace(states[0], past=past and replace(past, states=tuple(states[1:])))
 
 
 def _stored_method(header: Header, model: Model) -> Method:

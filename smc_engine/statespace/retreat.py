@@ -78,7 +78,7 @@ class Retreat:
         memory += scratch_bytes(self.program, min(self.count + 8, 1024), cores.get_threads())
         return Cost(steps * self.step_seconds + 2e-7 * numbers, memory)
 
-    def _new_job(self, run: FilterRun, seed: int, members: int) -> Backward:
+    def _new_job(self, run: FilterRun, table: Array, seed: int, members: int) -> Backward:
         forward, layout, count, variables = self.forward, self._layout, self.count, len(self._rows)
         data, lone = forward.data, not forward.method.noisy
         parameters = [run.theta[name] for name in data.model.needed_parameters]
@@ -93,7 +93,7 @@ class Retreat:
             report.quantiles.weights[:count] = 1 / count
         return Backward(
             layout=layout,
-            machine=bind(self.program, layout.lanes, members, parameters, data.table),
+            machine=bind(self.program, layout.lanes, members, parameters, table),
             scratch=[clouds.new_scratch(layout.lanes) for _ in range(members)],
             rows=len(forward.rows),
             carried_rows=len(forward.method.carried),
@@ -108,6 +108,7 @@ class Retreat:
             report=report,
             batch_counts=aligned((layout.blocks, layout.batches)),
             batch_sums=aligned((layout.blocks, variables, layout.batches)),
+            cell_sums=np.empty((variables, layout.capacity // layout.cell)),
             effective_batches=np.empty(data.steps),
             kept=generator(seed, Purpose.RETURNED_PATHS).choice(count, self.paths, replace=False),
             kept_count=self.paths,
@@ -115,10 +116,11 @@ class Retreat:
             step_back=step_back.address,
         )
 
-    def run(self, run: FilterRun, seed: int, control: Control) -> Hindsight:
+    def run(self, run: FilterRun, table: Array, seed: int, control: Control) -> Hindsight:
+        """`table` is the one that the filter's steps read."""
         steps, method, blocks = self.forward.data.steps, self.forward.method, self._layout.blocks
         members = run.members if method.noisy else min(cores.get_threads(), blocks)
-        job = self._new_job(run, seed, members)
+        job = self._new_job(run, table, seed, members)
 
         def work(team: Team, first: int, end: int) -> int:
             retreat(job, team, steps - end)

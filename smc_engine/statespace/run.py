@@ -5,22 +5,23 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from smc_engine.compiler.assembler import Program
 from smc_engine.errors import SmcError
 from smc_engine.kernels import runs, selection, sweeps
-from smc_engine.kernels.cloud import Cloud
+from smc_engine.kernels.cloud import Cloud, Layout
 from smc_engine.kernels.lineages import Lineages
 from smc_engine.kernels.machine import Fault, Machine
 from smc_engine.kernels.reports import Report
 from smc_engine.kernels.runs import Stream
 from smc_engine.kernels.structs import aligned
 from smc_engine.kernels.team import Team
-from smc_engine.results import Estimate, Summary
+from smc_engine.results import Array, Estimate, Summary
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import UNLIMITED, Control
 from smc_engine.runtime.machines import bind, explain, feed, first_fault
 from smc_engine.runtime.slicing import work_through
 from smc_engine.statespace.design import Design
-from smc_engine.statespace.methods import Shape
+from smc_engine.statespace.methods import Method, Shape
 from smc_engine.statespace.programs import Pass, prepare_pass
 from smc_engine.statespace.state import FilterState, Trace, Window
 
@@ -61,17 +62,22 @@ class FilterRun:
             run.prediction = self._sweep(prediction, Stream.PREDICTION)
             run.prediction.target = clouds.new_cloud(layout, max(rows, len(prediction.rows)))
             run.predicting = True
+        if design.tracking:
+            run.tracking, run.lineages, run.earlier = (
+                True,
+                _new_lineages(layout),
+                _new_lineages(layout),
+            )
         if design.history:
             run.history = aligned((design.data.steps + 1, rows, layout.capacity))
             run.ancestry = aligned((design.data.steps, layout.capacity), np.int32)
             run.update.recording = True
         self.load(design, theta, key)
 
-    def _sweep(self, one: Pass, stream: Stream) -> sweeps.Sweep:
-        method, layout, members = self.design.method, self.struct.layout, self.members
-        rows, shape = one.rows, one.shape
-        sweep = sweeps.Sweep(
-            machine=bind(one.program, layout.lanes, members),
+    def new_sweep(self, program: Program, inputs: int, rows: int, stream: Stream) -> sweeps.Sweep:
+        design, layout, members = self.design, self.struct.layout, self.members
+        return sweeps.Sweep(
+            machine=bind(program, layout.lanes, members),
             layout=layout,
             selection=self.struct.selection,
             report=Report(),
@@ -79,14 +85,22 @@ class FilterRun:
             dropped=[Fault() for _ in range(members)],
             members=members,
             # Lanes that differ in their parameters do not share one weight.
-            log_negligible=-math.inf if shape.per_lane and not method.noisy else _LOG_NEGLIGIBLE,
-            lenient=self.design.lenient,
-            carried_rows=one.inputs,
-            rows=len(rows),
+            log_negligible=-math.inf
+            if design.shape.per_lane and not design.method.noisy
+            else _LOG_NEGLIGIBLE,
+            lenient=design.lenient,
+            alike=design.count == 1 and not design.method.noisy,
+            carried_rows=inputs,
+            rows=rows,
             stream=stream,
             function=sweeps.move_block.address,
             items=layout.blocks,
         )
+
+    def _sweep(self, one: Pass, stream: Stream) -> sweeps.Sweep:
+        method, layout, members = self.design.method, self.struct.layout, self.members
+        rows, shape = one.rows, one.shape
+        sweep = self.new_sweep(one.program, one.inputs, len(rows), stream)
         if shape.carry and method.sort_row:
             span = layout.island_blocks * layout.lanes
             sweep.function, sweep.items = sweeps.move_sorted_island.address, layout.islands
@@ -102,16 +116,14 @@ class FilterRun:
         run.key, run.ess_threshold, run.index = key, design.ess_threshold, 0
         run.steps_before = data.steps_before
         run.reporting_from = data.steps - 1 if design.last_only else 0
-        self._log_likelihood_before = 0.0
+        self._summed, self.step_seconds = (0, 0.0), design.step_seconds
         self._feed(None)
         for one, sweep in self._passes:
             if one.reported:
                 steps = data.steps - run.reporting_from
                 sweep.report = one.new_report(layout, steps, self.members)
         if design.tracking:
-            shares, gains = np.zeros((2, layout.batches))
-            ends = np.zeros(layout.batches, np.int64)
-            run.tracking, run.lineages = True, Lineages(ends=ends, shares=shares, gains=gains)
+            run.lineages.gains[:], run.lineages.closed_squares = 0, 0
             run.log_likelihood_steps, run.ess, run.effective_batches = np.empty((3, data.steps))
 
     def _feed(self, origin: FilterState | None) -> None:
@@ -127,6 +139,11 @@ class FilterRun:
     def cloud(self) -> Cloud:
         """The particles after the latest step."""
         return self._clouds[self.struct.pointer("current")]
+
+    @property
+    def spare(self) -> Cloud:
+        """The particles of a step that was thin."""
+        return self._clouds[self.struct.pointer("spare")]
 
     @property
     def machines(self) -> list[Machine]:
@@ -154,6 +171,13 @@ class FilterRun:
 
     def restore(self, state: FilterState) -> None:
         """Go on from `state`, which may be this run's own earlier one. Rows that it lacks are 0."""
+        self.place(state)
+        self._summed = self.entry, state.log_likelihood
+        if not self.entry:
+            self._feed(state)
+
+    def place(self, state: FilterState) -> None:
+        """Take the particles of `state`, and leave the trace as it is."""
         run, cloud, layout = self.struct, self.cloud, self.struct.layout
         live = clouds.live_lanes(layout)
         cloud.log_weights[:] = -np.inf
@@ -164,13 +188,13 @@ class FilterRun:
             row[~live] = np.repeat(row[:: layout.lanes], layout.lanes - layout.live)
         selection.weigh(layout, cloud, run.selection.scratch[0])
         run.index, run.failed = state.steps - run.steps_before, False
-        if not run.index:
-            self._log_likelihood_before = state.log_likelihood
-            self._feed(state)
         if self.design.tracking:
-            lineages, window = run.lineages, state.window or Window.even(layout)
-            lineages.ends[:], lineages.shares[:] = window.ends, window.shares
-            lineages.gains[:], lineages.closed_squares = window.gains, window.closed_squares
+            self.open_window(state.window)
+
+    def open_window(self, window: Window | None) -> None:
+        lineages, window = self.struct.lineages, window or Window.even(self.struct.layout)
+        lineages.ends[:], lineages.shares[:] = window.ends, window.shares
+        lineages.gains[:], lineages.closed_squares = window.gains, window.closed_squares
 
     def _window(self) -> Window:
         lineages = self.struct.lineages
@@ -179,14 +203,24 @@ class FilterRun:
         )
         return Window(ends, shares, gains, lineages.closed_squares)
 
+    def _log_likelihood_steps(self, first: int) -> Array:
+        seen = self.design.data.present[:, first : self.entry].any(axis=0)
+        return np.where(seen, self.struct.log_likelihood_steps[first : self.entry], 0.0)
+
+    def _log_likelihood(self) -> float:
+        """A running sum, so that a series gives the same total whole and in parts."""
+        first, total = self._summed
+        total = float(np.concatenate([[total], self._log_likelihood_steps(first)]).cumsum()[-1])
+        self._summed = self.entry, total
+        return total
+
     def trace(self) -> Trace:
         run, taken = self.struct, self.entry
-        seen = self.design.data.present[:, :taken].any(axis=0)
-        steps = np.where(seen, run.log_likelihood_steps[:taken], 0.0)
-        # A running sum, so that a series gives the same total whole and in parts.
-        total = float(np.concatenate([[self._log_likelihood_before], steps]).cumsum()[-1])
+        steps, total = self._log_likelihood_steps(0), self._log_likelihood()
         se = self._window().se if self.design.method.noisy else 0.0
-        return Trace(steps, run.ess[:taken], run.effective_batches[:taken], Estimate(total, se))
+        return Trace(
+            steps, run.ess[:taken], run.effective_batches[:taken], Estimate(total, se), steps[:3]
+        )
 
     def state(self) -> FilterState:
         design, live = self.design, clouds.live_lanes(self.struct.layout)
@@ -195,22 +229,23 @@ class FilterRun:
             steps=design.data.steps_before + self.entry,
             rows=dict(zip(names, self.cloud.values[: len(names), live], strict=True)),
             log_weights=self.cloud.log_weights[live],
-            log_likelihood=self.trace().log_likelihood.value
+            log_likelihood=self._log_likelihood()
             if design.tracking
             else self.struct.log_likelihood,
             window=self._window() if design.tracking else None,
         )
 
     def advance(self, until: int, control: Control = UNLIMITED) -> None:
-        """Take the series' steps up to entry `until`, or up to one that fails."""
+        """Take the series' steps up to entry `until`, or up to one that fails or is thin."""
+        behind = min(0, self.entry)  # a run that has gone back may stand before entry 0
 
         def work(team: Team, first: int, end: int) -> int | None:
-            runs.advance(self.struct, team, end)
-            return None if self.failed else end
+            runs.advance(self.struct, team, end + behind)
+            return None if self.failed or self.struct.thin else end
 
         work_through(
-            range(self.entry, until),
-            self.design.step_seconds,
+            range(self.entry - behind, until - behind),
+            self.step_seconds,
             work,
             control,
             members=self.members,
@@ -235,7 +270,12 @@ class FilterRun:
         """Take the weight from the lane of `fault`, so that the step can be taken again."""
         fault = self.fault
         assert fault
-        self.cloud.log_weights[fault.lane], self.struct.failed = -np.inf, False
+        self.cloud.log_weights[fault.lane] = -np.inf
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget what stopped the run."""
+        self.struct.failed = self.struct.thin = False
         for _, sweep in self._passes:
             for noted in (*sweep.faults, *sweep.dropped):
                 noted.tag = 0
@@ -264,6 +304,10 @@ class FilterRun:
                 step=data.steps_before + entry + 1,
             )
 
+    def as_walked(self) -> tuple[Method, Array]:
+        """The method and the table with which a smoother replays the steps."""
+        return self.design.method, self.design.data.table
+
     def summaries(self, stream: Stream = Stream.UPDATE) -> dict[str, Summary]:
         """The filtered variables' or, for that stream, the predicted ones'."""
         for one, sweep in self._passes:
@@ -276,3 +320,8 @@ def _sort_scratch(rows: int, span: int) -> sweeps.SortScratch:
     places, starts = aligned((2, span), np.int32)
     space = aligned((rows + 1, span))
     return sweeps.SortScratch(values=space[1:], log_weights=space[0], places=places, starts=starts)
+
+
+def _new_lineages(layout: Layout) -> Lineages:
+    shares, gains = np.zeros((2, layout.batches))
+    return Lineages(ends=np.zeros(layout.batches, np.int64), shares=shares, gains=gains)

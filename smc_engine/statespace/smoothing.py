@@ -1,6 +1,7 @@
 """Smoothing: each step's latent variables given the whole series, and whole paths."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,19 +9,28 @@ import numpy as np
 from smc_engine.checks import check_choice, check_count, check_levels
 from smc_engine.errors import SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
-from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
-from smc_engine.runtime.control import Computation, Control, Plan
+from smc_engine.results import Array, Estimate, Problem, Roles, Summary
+from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
-from smc_engine.statespace import inputs, verdict
-from smc_engine.statespace.design import Design, design_filter, particle_count
+from smc_engine.statespace import effort, inputs, trouble, verdict
+from smc_engine.statespace.design import (
+    MIN_PARTICLES,
+    Design,
+    Guiding,
+    design_filter,
+    particle_count,
+    with_guiding,
+)
+from smc_engine.statespace.effort import Attempt
+from smc_engine.statespace.guiding.run import new_run
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import Method, Shape, choose_method
 from smc_engine.statespace.retreat import Retreat
-from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.stage import reported_variables
+from smc_engine.statespace.trouble import StepDiagnostics, Trouble
 
-METHODS = ("auto", "exact", "bootstrap")
+METHODS = ("auto", "exact", "guided", "bootstrap")
 
 
 @dataclass(frozen=True)
@@ -36,32 +46,37 @@ class Smoothing(Shown, task="smooth"):
     log_likelihood: Estimate
     smoothed: dict[str, Summary]
     paths: dict[str, Array] | None  # paths × steps
-    diagnostics: Diagnostics
+    diagnostics: StepDiagnostics
 
 
-def _degeneracy(design: Design, effective_batches: Array) -> Iterator[Problem]:
-    data, low = design.data, effective_batches < verdict.MIN_EFFECTIVE_BATCHES
-    if low.any() and design.count >= verdict.MIN_PARTICLES:
-        entry, memory = int(np.flatnonzero(low)[-1]), design.method.deterministic_memory
-        cause = (
-            f"{', '.join(memory[:10])} carry the past deterministically, so paths cannot branch. "
-            "Raise N, or give those states a little noise."
-            if memory
-            else "Raise N."
-        )
-        yield Problem(
-            "paths_degenerate",
-            f"At {low.sum()} step(s), the latest {data.describe(entry)}, the paths run through too "
-            f"few distinct particles for the errors and spreads to hold. {cause}",
-            entry + 1,
-        )
+def _with_degeneracy(found: Trouble, design: Design, effective_batches: Array) -> Trouble:
+    data, low = design.data, effective_batches < trouble.MIN_EFFECTIVE_BATCHES
+    if not low.any() or design.count < MIN_PARTICLES:
+        return found
+    entry, memory = int(np.flatnonzero(low)[-1]), design.method.deterministic_memory
+    wanted = max(found.wanted, trouble.particles_for_batches(design, effective_batches.min()))
+    cause = (
+        f"{', '.join(memory[:10])} carry the past deterministically, so paths cannot branch. "
+        * bool(memory)
+    )
+    problem = Problem(
+        "paths_degenerate",
+        f"At {low.sum()} step(s), the latest {data.describe(entry)}, the paths run through too "
+        f"few distinct particles for the errors and spreads to hold. {cause}{trouble.advice(wanted)}",
+        entry + 1,
+    )
+    return replace(
+        found, problems=(*found.problems, problem), spoiled=found.spoiled | low, wanted=wanted
+    )
 
 
-def _design(data: Data, method: Method, particles: int) -> Design:
+def _design(data: Data, method: Method, asked: str, particles: int) -> Design:
     # Rivals are drawn from the resampled particles. Without rivals, resampling only costs ancestors.
     threshold = 0.5 if method.deterministic_memory else 1
     design = design_filter(data, method, particles, ess_threshold=threshold)
-    return replace(design, shape=Shape(kept=method.kept), history=True)
+    return with_guiding(
+        replace(design, shape=Shape(kept=method.kept), history=True), asked, Guiding.WHOLE
+    )
 
 
 def _retreats(forward: Design, shape: Shape, particles: int, paths: int) -> list[Retreat]:
@@ -78,6 +93,65 @@ def _retreats(forward: Design, shape: Shape, particles: int, paths: int) -> list
     if closed:
         retreats.append(Retreat(forward, replace(shape, reported=closed), 1, 0, drawing=False))
     return retreats
+
+
+@dataclass(frozen=True)
+class _Job:
+    forward: Design
+    retreats: list[Retreat]
+    shape: Shape
+    theta: dict[str, float]
+    particles: int
+    seed: int
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        return sum((retreat.cost for retreat in self.retreats), self.forward.cost)
+
+    def run(self, control: Control) -> Attempt[Smoothing]:
+        forward, data, method, reported = (
+            self.forward,
+            self.forward.data,
+            self.forward.method,
+            self.shape.reported,
+        )
+        run, done = (
+            new_run(forward, self.theta, key_for(self.seed)),
+            forward.cost.seconds / self.cost.seconds,
+        )
+        run.start(control)
+        run.finish(control.beside(self.cost - forward.cost).span(0, done))
+        trace, smoothed, trajectories = run.trace(), dict[str, Summary](), dict[str, Array]()
+        found, (walked, table) = trouble.assess(forward, trace), run.as_walked()
+        found = replace(found, spoiled=trouble.in_hindsight(forward, trace, found.spoiled))
+        for retreat in self.retreats:
+            before, done = done, min(1, done + retreat.cost.seconds / self.cost.seconds)
+            retreat = replace(retreat, forward=replace(forward, method=walked))
+            seen = retreat.run(run, table, self.seed, control.span(before, done))
+            smoothed, trajectories = smoothed | seen.summaries, trajectories | seen.paths
+            found = _with_degeneracy(found, forward, seen.effective_batches)
+        groups = {"smoothed": {name: smoothed[name] for name in reported}}
+        problems = [*verdict.unit_problems(forward, self.theta, trace), *found.problems]
+        if method.noisy:
+            problems += verdict.summary_problems(groups, trace.ess.min())
+        else:
+            drawn = not all(map(method.has_closed_form, reported))
+            problems += verdict.drawing_problems(groups, self.particles * drawn)
+        result = Smoothing(
+            seed=self.seed,
+            N=forward.count,
+            T=data.steps,
+            method=walked.name,
+            integrated=method.integrated(data.roles.latent),
+            theta=self.theta,
+            roles=data.roles,
+            index=data.index,
+            log_likelihood=trace.log_likelihood,
+            smoothed=groups["smoothed"],
+            paths=trajectories or None,
+            diagnostics=trouble.diagnose_steps(problems, data, found.spoiled),
+        )
+        return Attempt(result, trace.log_likelihood, found)
 
 
 @Computation
@@ -103,52 +177,18 @@ def smooth(
     data, named = inputs.resolve_inputs(model, theta, series, index, limits)
     if not data.roles.latent:
         raise SmcError("Every variable of the model is observed, so there is nothing to smooth.")
-    chosen = choose_method(check_choice("method", method or METHODS[0], METHODS), data)
-    particles, chosen_seed = particle_count(N), choose_seed(seed)
-    shape = Shape(reported_variables(data, report), check_levels(quantiles))
-    forward, paths = _design(data, chosen, particles), check_count("paths", paths, 0, particles)
-    retreats = _retreats(forward, shape, particles, paths) if shape.reported else []
-    cost = sum((retreat.cost for retreat in retreats), forward.cost)
+    asked = check_choice("method", method or METHODS[0], METHODS)
+    chosen, count, chosen_seed = choose_method(asked, data), particle_count(N), choose_seed(seed)
+    shape, paths = (
+        Shape(reported_variables(data, report), check_levels(quantiles)),
+        check_count("paths", paths, 0, count),
+    )
 
-    def execute(control: Control) -> Smoothing:
-        run, done = (
-            FilterRun(forward, named, key_for(chosen_seed)),
-            forward.cost.seconds / cost.seconds,
-        )
-        run.start(control)
-        run.finish(control.span(0, done))
-        trace, smoothed, trajectories = run.trace(), dict[str, Summary](), dict[str, Array]()
-        problems = [
-            *verdict.unit_problems(forward, named, trace),
-            *verdict.run_problems(forward, trace),
-        ]
-        for retreat in retreats:
-            before, done = done, min(1, done + retreat.cost.seconds / cost.seconds)
-            found = retreat.run(run, chosen_seed, control.span(before, done))
-            smoothed, trajectories = smoothed | found.summaries, trajectories | found.paths
-            problems += _degeneracy(forward, found.effective_batches)
-        groups = {"smoothed": {name: smoothed[name] for name in shape.reported}}
-        if chosen.noisy:
-            problems += verdict.summary_problems(groups, trace.ess.min())
-        else:
-            problems += verdict.drawing_problems(
-                groups, particles * (not all(map(chosen.has_closed_form, shape.reported)))
-            )
-        return Smoothing(
-            seed=chosen_seed,
-            N=forward.count,
-            T=data.steps,
-            method=chosen.name,
-            integrated=chosen.integrated(data.roles.latent),
-            theta=named,
-            roles=data.roles,
-            index=data.index,
-            log_likelihood=Estimate(
-                float(trace.log_likelihood_steps.sum()), trace.log_likelihood.se
-            ),
-            smoothed=groups["smoothed"],
-            paths=trajectories if paths else None,
-            diagnostics=diagnose(problems),
-        )
+    def plan_with(particles: int) -> Plan[Attempt[Smoothing]]:
+        forward = _design(data, chosen, asked, particles)
+        retreats = _retreats(forward, shape, particles, paths) if shape.reported else []
+        job = _Job(forward, retreats, shape, named, particles, chosen_seed)
+        return Plan(job.cost, job.run)
 
-    return Plan(cost, execute)
+    growing = N is None and asked in effort.CHOOSING and chosen.noisy
+    return (effort.until_reliable if growing else effort.once)(plan_with, count)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from smc_engine.kernels.cloud import Layout
 from smc_engine.results import Array, Estimate
 
+MAX_EARLIER_STATES = 7
+
 
 @dataclass(frozen=True)
 class Window:
@@ -28,6 +30,10 @@ class Window:
         return cls(ends.tolist(), shares.tolist(), [0.0] * layout.batches, 0.0)
 
     @property
+    def effective_batches(self) -> float:
+        return 1 / max(float(np.square(self.shares).sum()), 1 / len(self.shares))
+
+    @property
     def se(self) -> float:
         batches, squares = (
             len(self.gains),
@@ -45,11 +51,33 @@ class FilterState:
     log_weights: Array
     log_likelihood: float
     window: Window | None  # None if the run did not track its error, or its particles are new
+    past: "Past | None" = None  # if the run may go back
 
     def take(self, places: NDArray[np.int64]) -> "FilterState":
         """With these of its particles, each as heavy as it was."""
         rows = {name: values[places] for name, values in self.rows.items()}
         return replace(self, rows=rows, log_weights=self.log_weights[places], window=None)
+
+
+@dataclass(frozen=True)
+class Record:
+    """How going back has fared."""
+
+    last_repair: int = 0  # the latest step that it has mended
+    redone: int = 0  # the steps that it took again, in vain or not
+    failures: int = 0  # in a row
+    paused_until: int = 0
+    misled: bool = False  # the model has no guide, or has shown several modes
+
+
+@dataclass(frozen=True)
+class Past:
+    """What going back reads. `guiding.past` decides what is kept."""
+
+    series: Array  # the table's entries after `steps_before`
+    steps_before: int
+    states: tuple[FilterState, ...] = ()  # oldest first
+    record: Record = Record()
 
 
 @dataclass(frozen=True)
@@ -60,3 +88,5 @@ class Trace:
     ess: Array
     effective_batches: Array
     log_likelihood: Estimate  # since time 0
+    opening: Array  # the first few of `log_likelihood_steps`, known even where those are not
+    guided: bool = False  # whether a guide had a part in it

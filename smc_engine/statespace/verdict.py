@@ -1,4 +1,4 @@
-"""Whether a filter run's error bars can be trusted, and what is likely wrong if not."""
+"""What else can be wrong with a filter's answer: its summaries, or the series' unit."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,54 +10,15 @@ from smc_engine.compiler.lowering import build_step
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import UNLIMITED
-from smc_engine.statespace.design import Design
+from smc_engine.statespace.design import MIN_PARTICLES, Design
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Bootstrap, Shape
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.state import Trace
+from smc_engine.statespace.trouble import too_few
 
-MIN_PARTICLES = 1000
-_MIN_ESS = 50  # on a single island
-_MIN_ISLAND_ESS = 10
-MIN_EFFECTIVE_BATCHES = 10
 _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
-
-
-def _too_few(count: int) -> Problem:
-    message = (
-        f"Standard errors from {count} particles are rough. Use N = {MIN_PARTICLES:,} or more."
-    )
-    return Problem("too_few_particles", message)
-
-
-def run_problems(design: Design, trace: Trace) -> Iterator[Problem]:
-    """The standard errors saturate when the filter fails, so they cannot give warning themselves."""
-    data = design.data
-    if not design.method.noisy:
-        return
-    if design.count < MIN_PARTICLES:
-        yield _too_few(design.count)
-        return
-    needed = max(_MIN_ESS, _MIN_ISLAND_ESS * design.islands)
-    if (low := trace.ess < needed).any():
-        entry = int(trace.ess.argmin())
-        advice = "Raise N" if design.ess_threshold >= 0.25 else "Raise ess_threshold or N"
-        yield Problem(
-            "low_ess",
-            f"The effective sample size fell to {trace.ess[entry]:.1f} at {data.describe(entry)}, and was "
-            f"below {needed} at {low.sum()} step(s). The errors may be far larger than shown. {advice}; if "
-            "the observation is an outlier, check it or give it a heavier-tailed distribution.",
-            data.steps_before + entry + 1,
-        )
-    if (low := trace.effective_batches < MIN_EFFECTIVE_BATCHES).any():
-        entry = int(low.argmax())
-        yield Problem(
-            "few_lineages",
-            f"By {data.describe(entry)} the particles descend from too few independent groups for the "
-            "standard errors to hold. Raise N.",
-            data.steps_before + entry + 1,
-        )
 
 
 def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) -> Iterator[Problem]:
@@ -85,7 +46,7 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
 
 def drawing_problems(groups: Mapping[str, Mapping[str, Summary]], draws: int) -> list[Problem]:
     """For an exact run, in which what has no closed form rests on `draws` draws, if on any."""
-    few = [_too_few(draws)] if 0 < draws < MIN_PARTICLES else []
+    few = [too_few(draws)] if 0 < draws < MIN_PARTICLES else []
     return [*few, *summary_problems(groups, draws or np.inf)]
 
 
@@ -137,7 +98,7 @@ def _scale_problems(design: Design, theta: Mapping[str, float], trace: Trace) ->
             continue
         size = float(np.sort(first)[len(first) // 2])
         # Where the scale is right, log density + log |y| averages -2; only otherwise is it worth a probe.
-        if np.log(size) + trace.log_likelihood_steps[:3].mean() > -3.5:
+        if np.log(size) + trace.opening.sum() / max(1, len(trace.opening)) > -3.5:
             continue
         expected = _expected_size(design, theta, name)
         if expected > 0 and abs(np.log(size / expected)) > np.log(_SUSPECT_SCALE_RATIO):

@@ -20,6 +20,7 @@ from smc_engine.runtime.machines import bind
 from smc_engine.statespace.methods.guided import Guided
 from smc_engine.statespace.methods.steering import walk_with
 
+_LEAST_PROBABILITY = 1e-8  # below it, derivatives through its logarithm would cancel
 _ROLLING_NANOSECONDS = 4.0  # for an instruction on a single path
 
 
@@ -56,7 +57,7 @@ class Calculus:
         return {
             "path": self.rows + 1 + noises,
             "trial": self.rows + 1 + noises,
-            "moves": after * size,
+            "moves": (after + self.steering.bent * size) * size,
             "costs": (size + 1) * size,
             "gains": noises * (len(self.steering.before) + 1),
             "spreads": noises * noises,
@@ -83,6 +84,7 @@ class Calculus:
             steered=len(steering.steered),
             states=len(steering.before),
             following=len(steering.states),
+            bent=steering.bent,
             state_rows=self.state_rows,
             inputs=self.inputs,
             rows=self.rows,
@@ -110,7 +112,9 @@ def _calculus(
         *state_rows[: len(steering.before)],
     ]
     following = [step.rows[row] for row in state_rows]
-    moves, costs = expand(graph, [*map(graph.input, variables)], following, step.cost, step.made)
+    moves, costs = expand(
+        graph, [*map(graph.input, variables)], following, steering.bent, step.cost, step.made
+    )
     for row in range(step.inputs + step.noises + steering.first_row):
         graph.input(row)  # the kernel fills them all
     expanding = assemble(graph, [*moves.values(), *costs.values()] or [step.cost], parameters)
@@ -148,6 +152,8 @@ def step_calculus(method: Guided, start: bool) -> Calculus:
         rows = {name: graph.parameter(row, name) for row, name in enumerate(sites.parameters)}
         before = dict(zip([] if start else method.carried, inputs, strict=False))
         noises = dict(zip(steering.noises, inputs, strict=False))
+        for name in steering.probabilities & before.keys():
+            before[name] = graph.apply("log", graph.apply("max", before[name], _LEAST_PROBABILITY))
         new, cost = walk_with(method.plain, sites, graph, rows | before, noises)
         values = (new[name] for name in noises)
         made = [node.arguments[0] if node.operation == "exp" else node for node in values]
@@ -155,7 +161,10 @@ def step_calculus(method: Guided, start: bool) -> Calculus:
             graph,
             len(before),
             len(noises),
-            [new.get(name, graph.literal(0)) for name in method.carried],
+            [
+                steering.state(graph, name, new) if name in new else graph.literal(0)
+                for name in method.carried
+            ],
             cost,
             made,
         )
@@ -177,5 +186,7 @@ def cloud_calculus(method: Guided) -> Calculus:
             rows[name] = fold(graph, "add", [rows[name], *terms])
         return _Step(graph, 0, len(states), list(rows.values()), graph.literal(0), [])
 
-    steering = Steering((), states, states, first_row=0, start=True)
+    steering = Steering(
+        (), states, states, integrated=0, probabilities=frozenset(), first_row=0, start=True
+    )
     return _calculus(steering, carried, len(carried) + len(states) ** 2, write)

@@ -10,6 +10,7 @@ from smc_engine.compiler.step import Step
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods.bootstrap import Bootstrap
 from smc_engine.statespace.methods.exact import Exact
+from smc_engine.statespace.methods.guided import Guided, GuidedIntegrated
 from smc_engine.statespace.methods.integrated import Integrated
 from smc_engine.statespace.methods.method import Method
 from smc_engine.statespace.methods.sqmc import Sqmc
@@ -19,6 +20,7 @@ Kinds = tuple[type[Method], ...]
 METHODS: dict[str, Kinds] = {
     "auto": (Exact, Integrated, Bootstrap),
     "exact": (Exact,),
+    "guided": (GuidedIntegrated, Guided),
     "bootstrap": (Bootstrap,),
     "sqmc": (Sqmc,),
 }
@@ -41,4 +43,6 @@ def first_suitable(kinds: Kinds, data: Data) -> Method:
 
 
 def choose_method(name: str, data: Data) -> Method:
-    return first_suitable(METHODS[check_choice("method", name, list(METHODS))], data)
+    """For "guided" it is the plain method that a guide then steers; see `guiding.run`."""
+    method = first_suitable(METHODS[check_choice("method", name, list(METHODS))], data)
+    return method.plain if isinstance(method, Guided) else method

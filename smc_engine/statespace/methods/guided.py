@@ -10,12 +10,18 @@ from smc_engine.errors import SmcError
 from smc_engine.statespace.methods.bootstrap import Bootstrap
 from smc_engine.statespace.methods.integrated import Integrated
 from smc_engine.statespace.methods.method import Method, Replay, Rows, Shape
-from smc_engine.statespace.methods.steering import find_steerings
+from smc_engine.statespace.methods.steering import can_steer, find_steerings
 
 # A guide's table has a row for each pair of these, and its search grows with their cube.
-MAX_VARIABLES = 64
+_MAX_VARIABLES = 64
 # Derivatives through integrated states take a pass of their algebra for each pair.
 _MAX_VARIABLES_WITH_INTEGRATED = 16
+
+
+def has_normal_noise(step: Step) -> bool:
+    """A quick first test of whether a guide could steer anything."""
+    assert step.start
+    return any(map(can_steer, (*step.start.random, *step.random)))
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,9 @@ class Guided(Method):
         """The step as the plain method walks it."""
         return self.step
 
-    @property
-    def most_variables(self) -> int:
-        return MAX_VARIABLES
-
     @functools.cached_property
     def _steerings(self) -> tuple[Steering, Steering] | None:
-        return find_steerings(self.plain, self.sites)
+        return find_steerings(self.plain, self.sites, (), frozenset())
 
     @property
     def steerings(self) -> tuple[Steering, Steering]:
@@ -63,17 +65,16 @@ class Guided(Method):
         return self._steerings
 
     def _cause(self) -> str:
-        assert self.step.start
-        sites = (*self.step.start.random, *self.step.random)
-        if not any(site.law and site.law.of_noise and not site.column for site in sites):
+        if not has_normal_noise(self.step):
             return "none of the states is normal or lognormal"
         if not self._steerings:
             return "the spread of an integrated variable has to be drawn"
         if not any(steering.steered for steering in self.steerings):
             return "no normal or lognormal state is left that an observation depends on"
         size = max(len(steering.noises) + len(steering.before) for steering in self.steerings)
-        if size > self.most_variables:
-            return f"a step has {size} states and noises, and the limit is {self.most_variables}"
+        most = _MAX_VARIABLES_WITH_INTEGRATED if self.steerings[1].integrated else _MAX_VARIABLES
+        if size > most:
+            return f"a step has {size} states and noises, and the limit is {most}"
         return ""
 
     def obstacle(self) -> SmcError | None:
@@ -95,9 +96,6 @@ class Guided(Method):
             self.plain.replay(graph, rows, kept, memory), graph.apply("negate", log_look_ahead)
         )
 
-    def follow(self, step: Step, gaps: frozenset[str]) -> Method:
-        return self.plain.follow(step, gaps)
-
 
 @dataclass(frozen=True)
 class GuidedIntegrated(Guided, Integrated):
@@ -111,9 +109,11 @@ class GuidedIntegrated(Guided, Integrated):
     def sites(self) -> Step:
         return self.structure.step
 
-    @property
-    def most_variables(self) -> int:
-        return _MAX_VARIABLES_WITH_INTEGRATED if self.structure.normal_states else MAX_VARIABLES
+    @functools.cached_property
+    def _steerings(self) -> tuple[Steering, Steering] | None:
+        chain = self.structure.chain
+        probabilities = frozenset(chain.rows[: len(chain.states)])
+        return find_steerings(self.plain, self.sites, self.structure.normal_states, probabilities)
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,6 +1,6 @@
 """Which of a method's draws a guide can steer, and which carried rows it must look at."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -83,11 +83,13 @@ class _Dependence:
         return {name for name, reads in self.new.items() if reads & leaves}
 
 
-def _can_steer(site: Site) -> bool:
+def can_steer(site: Site) -> bool:
     return bool(site.law and site.law.of_noise and not site.column)
 
 
-def find_steerings(method: Method, step: Step) -> tuple[Steering, Steering] | None:
+def find_steerings(
+    method: Method, step: Step, normal_states: Container[str], probabilities: frozenset[str]
+) -> tuple[Steering, Steering] | None:
     """Of time 0 and of `step`, whose sites the method walks. None if it draws what is not a site."""
     assert step.start
     first, later = _Dependence(method, step.start), _Dependence(method, step)
@@ -100,14 +102,24 @@ def find_steerings(method: Method, step: Step) -> tuple[Steering, Steering] | No
         fresh := {name for name, bit in later.before.items() if bit & leaves} - needed
     ):
         needed |= fresh
-    states = tuple(name for name in method.carried if name in reached & needed)
+    kept = [name for name in method.carried if name in reached & needed]
+    laws = [name for name in kept if name not in step.before or name in normal_states]
+    states = (*(name for name in kept if name not in laws), *laws)
 
     def steering(part: _Dependence, one: Step) -> Steering:
         leaves = part.needed(needed)
         sites = [site for site in part.sites if part.noises[site.name] & leaves]
         steered, outlined = (
-            tuple(s.name for s in sites if _can_steer(s) == can) for can in (True, False)
+            tuple(s.name for s in sites if can_steer(s) == can) for can in (True, False)
         )
-        return Steering(steered, outlined, states, len(one.series), start=not one.start)
+        return Steering(
+            steered,
+            outlined,
+            states,
+            len(laws),
+            probabilities.intersection(states),
+            len(one.series),
+            start=not one.start,
+        )
 
     return steering(first, step.start), steering(later, step)
