@@ -14,9 +14,12 @@ from smc_engine import (
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.mirrors import cover_modes
 from smc_engine.fitting.parameters import Space
+from smc_engine.fitting.proposals import Sample, guarded
 from smc_engine.fitting.search import Objective
 from smc_engine.language.model import parse_model
 from smc_engine.runtime.meter import Meter
+from smc_engine.sampling.lattices import Lattice
+from smc_engine.sampling.mixtures import Component, Mixture
 from smc_engine.sampling.moves import Population
 from smc_engine.statespace.inputs import resolve_series
 from tests.fits import LEVEL, NORMAL, PRIORS, X, Y, codes, level_log_likelihood
@@ -49,6 +52,11 @@ def assert_covers(result, truth):
 @pytest.fixture(scope="module")
 def returns():
     return simulate(theta=[0.95, 0.3, 0.8], T=200, seed=1).series["y"]
+
+
+@pytest.fixture
+def unguided(monkeypatch):
+    monkeypatch.setattr("smc_engine.fitting.likelihood.Likelihood.guides", None)
 
 
 def test_a_conjugate_regression_matches_its_closed_form(post):
@@ -161,7 +169,7 @@ def test_a_zero_likelihood_is_a_rejection():
     assert result.draws["top"].min() >= 5
 
 
-def test_a_posterior_that_the_filter_cannot_reach_is_reported(monkeypatch):
+def test_a_posterior_that_the_filter_cannot_reach_is_reported(unguided, monkeypatch):
     monkeypatch.setattr("smc_engine.fitting.likelihood._MAX_PARTICLES", 32)
     monkeypatch.setattr("smc_engine.fitting.posterior._MAX_DRAWS", 5000)
     model = ["s ~ uniform(1, 2)", "x[t] ~ normal(0, s)", "y[t] ~ normal(max(x[t], -1e9), 0.003)"]
@@ -171,11 +179,127 @@ def test_a_posterior_that_the_filter_cannot_reach_is_reported(monkeypatch):
 
 
 def test_progress_rises_and_growing_work_is_claimed():
-    plan, progress, claims = fit.plan("sir", "influenza", ess=8000, seed=1), [], []
+    plan, progress, claims = fit.plan("garch", "eur-sek", seed=1), [], []
     plan.run(Control(on_progress=progress.append, on_claim=claims.append))
     assert np.diff(progress).min() > -1e-12
     assert len(set(progress)) > 10
     assert progress[-1] == 1
+    assert claims[-1].seconds > plan.cost.seconds
+
+
+@pytest.mark.parametrize(("model", "series"), [("sir", "influenza"), ("garch", "eur-sek")])
+def test_a_limit_refuses_at_the_start_or_gives_the_best_so_far(model, series):
+    plan, claims, progress = fit.plan(model, series, ess=10_000, seed=1), [], []
     with pytest.raises(LimitError):
-        plan.run(Control(max_seconds=0.99 * claims[-1].seconds))
-    assert claims[-1].seconds > 1.1 * plan.cost.seconds
+        plan.run(Control(max_seconds=0.99 * plan.cost.seconds, on_progress=progress.append))
+    assert not progress
+    result = plan.run(Control(max_seconds=plan.cost.seconds, on_claim=claims.append))
+    assert claims[-1].seconds <= plan.cost.seconds
+    assert {"work_limit", "ess_not_reached"} & {*codes(result)}
+    assert np.isfinite(list(result.theta.values())).all()
+
+
+def test_a_limit_that_is_shared_with_other_work_still_leaves_an_answer():
+    plan = fit.plan(NORMAL, Y[:3], prior=PRIORS, seed=1)
+
+    def refuse_growth(cost):
+        if cost.seconds > plan.cost.seconds:
+            raise LimitError("The others have taken the rest.", code="work_limit")
+
+    result = plan.run(Control(on_claim=refuse_growth))
+    assert {"work_limit", "ess_not_reached"} & {*codes(result)}
+    assert result.theta["m"] == pytest.approx(Y[:3].mean(), abs=0.5)
+
+
+def test_theta_is_the_medians():
+    result = fit(NORMAL, Y[:5], prior=PRIORS, seed=1)
+    assert result.theta == {name: result.parameters[name].quantiles[0.5] for name in "ms"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("prior_mean", "expected"), [(0, -3), (0.5, 3)])
+def test_theta_is_in_the_heavier_mode_or_the_lower_twin(seed, prior_mean, expected):
+    model = [f"a ~ normal({prior_mean}, 3)", "b ~ normal(0, 3)", "y[t] ~ normal(a^2, 0.3)"]
+    result = fit([*model, "z[t] ~ normal(a + b, 0.1)"], {"y": [9.0], "z": [0.0]}, seed=seed)
+    assert result.theta == pytest.approx({"a": expected, "b": -expected}, abs=0.15)
+
+
+def test_one_frequency_is_found_among_thousands():
+    random = np.random.default_rng(2)
+    x = np.sort(random.uniform(0, 600, 40))
+    y = 0.9 * np.cos(7.3 * x) + random.normal(0, 0.5, 40)
+    model = ["w ~ uniform(0, 15)", "a ~ normal(0, 1)", "y[t] ~ normal(a * cos(w * x[t]), 0.5)"]
+    waves = np.cos(np.linspace(0, 15, 100_001)[:, None] * x)
+    precisions = 1 + 4 * (waves**2).sum(axis=1)
+    logs = 8 * (waves @ y) ** 2 / precisions - np.log(precisions) / 2
+    exact = special.logsumexp(logs) - math.log(len(logs)) + stats.norm.logpdf(y, 0, 0.5).sum()
+    result = fit(model, {"x": x, "y": y}, seed=1)
+    assert_within(result.log_evidence, exact)
+    assert result.theta["w"] == pytest.approx(7.3, abs=0.002)
+    assert result.diagnostics.reliable
+
+
+def test_a_funnel_between_groups_matches_quadrature():
+    means, logs = np.array([0.3, -0.8, 0.1, 1.1, -0.2]), np.linspace(-14, 8, 400)
+    model = ["j in 1..5", "tau ~ lognormal(-1, 2)", "mu ~ normal(0, 3)", "m[j] ~ normal(mu, tau)"]
+    result = fit([*model, "y[t, j] ~ normal(m[j], 1)"], {"y": [means.tolist()]}, seed=1)
+    joint = stats.norm.logpdf(logs, -1, 2) + [
+        stats.multivariate_normal(cov=(1 + math.exp(2 * v)) * np.eye(5) + 9).logpdf(means)
+        for v in logs
+    ]
+    assert_within(result.log_evidence, special.logsumexp(joint) + math.log(logs[1] - logs[0]))
+    lowest = np.exp(np.interp(0.025, special.softmax(joint).cumsum(), logs))
+    assert result.parameters["tau"].quantiles[0.025] == pytest.approx(lowest, rel=0.25)
+    assert result.diagnostics.reliable
+
+
+def blind_and_exact(noise):
+    """Fits of a walk whose `noise` can be too small for a blind filter: by one, and exactly."""
+    model = [*noise, "x[0] = 0", "x[t] ~ normal(x[t-1], 1)"]
+    return [
+        fit([*model, f"y[t] ~ normal({mean}, s)"], np.cumsum(X[:10]), ess=ess, seed=1)
+        for mean, ess in (("max(x[t], -1e9)", 600), ("x[t]", None))
+    ]
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [["s ~ lognormal(-1.5, 1.5)"], ["u ~ uniform(0, 1)", "s = where(u < 0.3, 0.01, 0.7)"]],
+    ids=["gradual", "abrupt"],
+)
+def test_a_region_where_the_filter_is_noisy_keeps_its_mass(unguided, noise):
+    blind, exact = blind_and_exact(noise)
+    assert (blind.likelihood, exact.likelihood) == ("sqmc", "exact")
+    assert_within(blind.log_evidence, exact.log_evidence.value)
+    assert_within(blind.parameters["s"], exact.parameters["s"].mean)
+    assert blind.diagnostics.reliable
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [["s ~ lognormal(-5, 4)"], ["u ~ uniform(0, 1)", "s = where(u < 0.3, 1e-6, 0.7)"]],
+    ids=["gradual", "abrupt"],
+)
+def test_a_region_that_no_particles_can_measure_is_reported(unguided, monkeypatch, noise):
+    monkeypatch.setattr("smc_engine.fitting.noise._MAX_TIERS", 2)
+    monkeypatch.setattr("smc_engine.fitting.likelihood._MAX_PARTICLES", 64)
+    blind, exact = blind_and_exact(noise)
+    assert blind.log_evidence.value < exact.log_evidence.value - 0.2
+    assert "noisy_region" in codes(blind)
+    assert not blind.diagnostics.reliable
+
+
+def test_the_errors_of_a_lattice_cover_and_beat_independent_draws():
+    part = Component(np.zeros((2, 1)), np.eye(2), 5.0)
+    proposal, scores, sizes = guarded(Mixture(np.ones(1), (part,))), [], []
+    for seed in range(60):
+        lattice = Lattice.of(2, np.random.default_rng(seed))
+        points, log_proposal = proposal.place(lattice.draw(proposal.mixture, 0, 1000))
+        log_target = stats.norm.logpdf(points, 0.3).sum(axis=0)
+        sample = Sample(proposal, points, log_target, log_proposal, lattice)
+        (mean, se, _, ess), evidence = sample.moments(points[0]), sample.log_evidence
+        scores.append([(mean - 0.3) / se, evidence.value / evidence.se])
+        sizes.append(ess)
+    assert np.abs(np.mean(scores, axis=0)).max() < 4 / math.sqrt(60)
+    assert np.std(scores, axis=0) == pytest.approx([1, 1], abs=0.37)
+    assert np.median(sizes) > 1500

@@ -7,11 +7,13 @@ import numpy as np
 from smc_engine.checks import check_count, check_levels
 from smc_engine.errors import SmcError
 from smc_engine.fitting.answers import Answer
+from smc_engine.fitting.exploring import exploring_seconds, population_size
 from smc_engine.fitting.likelihood import Likelihood
-from smc_engine.fitting.marginals import MIN_ESS, describe_sample, summary_seconds
+from smc_engine.fitting.marginals import MIN_ESS, describe_sample
 from smc_engine.fitting.parameters import Space
-from smc_engine.fitting.posterior import sample_bytes, sample_posterior
-from smc_engine.fitting.search import Objective, expected_seconds, population_size
+from smc_engine.fitting.posterior import Sampler
+from smc_engine.fitting.projections import Projection, sample_bytes, summary_seconds
+from smc_engine.fitting.search import Objective
 from smc_engine.runtime.control import RESULT_BYTES, Cost
 from smc_engine.runtime.meter import Meter
 
@@ -33,26 +35,32 @@ class Posterior:
         quantiles: Sequence[float] | None,
     ) -> None:
         usual_ess = DEFAULT_EXACT_ESS if planned.exact else DEFAULT_ESS
-        self._space = space
+        self._space, self._shown = space, (shown := space.estimated)
         self._ess = check_count("ess", usual_ess if ess is None else ess, MIN_ESS, MAX_ESS)
         self._draws = check_count("draws", DEFAULT_DRAWS if draws is None else draws, 0, MAX_DRAWS)
         self._levels = check_levels(DEFAULT_LEVELS if quantiles is None else quantiles)
-        names, dimension = len(space.estimated), len(space.free)
+        names, dimension = len(shown), len(space.free)
         self.answer_bytes = RESULT_BYTES * names * (4 + self._draws + len(self._levels))
-        population = population_size(planned, dimension, thorough=True)
+        population = population_size(planned, dimension)
         searching = 8.0 * population * (len(space.names) + _SEARCH_ARRAYS * dimension + 60)
+        # Searching may take only a share of a limit, and the draws are at least as many as the ESS.
+        searched = exploring_seconds(planned, dimension) * (
+            1.5 + bool(planned.exact or planned.guides)
+        )
         self.cost = Cost(
-            expected_seconds(planned, dimension, thorough=True) + summary_seconds(names, self._ess),
+            searched + planned.cost(self._ess).seconds + summary_seconds(names, self._ess),
             max(searching, sample_bytes(space, self._ess)) + planned.cost(population).bytes,
         )
 
     def run(self, likelihood: Likelihood, random: np.random.Generator, meter: Meter) -> Answer:
-        objective = Objective(self._space, likelihood, meter)
-        if not (sample := sample_posterior(objective, self._ess, random)).ess:
+        whole = self._space
+        objective = Objective(Projection(whole, whole.model.needed_parameters), likelihood, meter)
+        sampler = Sampler(objective, Projection(whole, self._shown), random)
+        if not (sample := sampler.run(self._ess)).ess:
             raise SmcError(
                 "The fit ended among values of theta at which the filter collapses or overflows. "
                 "The likelihood may be unbounded, as for a constant series. Check the series, "
                 "or narrow the priors.",
                 code="particle_collapse",
             )
-        return describe_sample(objective, sample, self._ess, self._levels, self._draws, random)
+        return describe_sample(sampler, whole, sample, self._ess, self._levels, self._draws, random)

@@ -2,36 +2,52 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from smc_engine.fitting.answers import Answer, Marginal, values_at
-from smc_engine.fitting.posterior import Sample, moments, value_rows
+from smc_engine.fitting.centre import central_point, weighted_quantiles
+from smc_engine.fitting.parameters import Space
+from smc_engine.fitting.posterior import Sampler
+from smc_engine.fitting.projections import summary_seconds, value_rows
+from smc_engine.fitting.proposals import Sample
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Problem
 from smc_engine.runtime.seeds import draw_key
-from smc_engine.sampling.mixtures import normalized
+from smc_engine.sampling.mixtures import log_sum
 from smc_engine.sampling.resampling import draw_ancestors
-from smc_engine.sampling.tempering import log_mean
 
 MIN_ESS = 200
 _TAIL_LEVELS = (0.005, 0.995)  # an sd that owes much to what lies beyond them is unsteady
-_SUMMARY_SECONDS = 1.5e-7  # of one value: mostly sorting
-
-
-def _quantiles(row: Array, weights: Array, levels: Sequence[float]) -> Array:
-    return np.quantile(row, levels, weights=weights, method="inverted_cdf")
+_THETA_RUNS = 4
+_OFF_CENTRE = Problem(
+    "theta_off_centre",
+    "The posterior has several modes or a bent shape, so its medians together fit poorly, as may "
+    "its means. theta has the medians of its heaviest part instead. Use the draws to see the whole.",
+    spoils=False,
+)
 
 
 def _sample_problems(
-    objective: Objective, sample: Sample, wanted_ess: float, random: np.random.Generator
+    sampler: Sampler, sample: Sample, wanted_ess: float, random: np.random.Generator
 ) -> Iterator[Problem]:
+    objective = sampler.objective
+    if sampler.search_cut or (objective.meter.refusal and sample.ess < MIN_ESS):
+        refusal = objective.meter.refusal
+        yield Problem(
+            refusal.code if refusal else "work_limit",
+            "The fit was cut short by its limit, and this is the best that it had found. Part of the "
+            "posterior may be missing. Narrow the priors, or run it under a higher limit.",
+        )
     if objective.skipped:
         skipped = np.hstack(objective.skipped)
         densities = sample.proposal.log_density(skipped, objective.meter.tick)
-        edge = _quantiles(sample.log_proposal, normalized(sample.log_weights), [0.01])[0]
+        edge = weighted_quantiles(sample.log_proposal, sample.weights, [0.01])[0]
         if densities.max() > edge:
-            objective.explain(skipped[:, densities.argmax()], random)
+            objective.meter.attempt(
+                partial(objective.explain, skipped[:, densities.argmax()], random)
+            )
             yield Problem(
                 "overflow",
                 "Where the posterior has mass, an argument in the model sometimes overflows, and "
@@ -51,7 +67,7 @@ def _sample_problems(
 
 
 def _marginal_problems(
-    name: str, marginal: Marginal, row: Array, weights: Array, low: float, high: float
+    name: str, marginal: Marginal, row: Array, sample: Sample, low: float, high: float
 ) -> Iterator[Problem]:
     if not math.isfinite(marginal.sd):
         yield Problem(
@@ -60,7 +76,7 @@ def _marginal_problems(
             spoils=False,
         )
         return
-    clipped = moments(np.clip(row, low, high), weights)[2]
+    clipped = sample.moments(np.clip(row, low, high))[2]
     if marginal.sd > 1.5 * clipped > 0:
         yield Problem(
             "heavy_tail",
@@ -76,7 +92,9 @@ def _piled_up(objective: Objective, sample: Sample, weights: Array) -> Iterator[
     for name, row in zip(space.free, sample.points, strict=True):
         objective.meter.tick()
         for end, sign in (("lower", 1), ("upper", -1)) if space.bounds[name] == 2 else ():
-            near, middle = 1 / (1 + np.exp(-_quantiles(sign * row, weights, [0.1, 0.5]).clip(-99)))
+            near, middle = 1 / (
+                1 + np.exp(-weighted_quantiles(sign * row, weights, [0.1, 0.5]).clip(-99))
+            )
             if middle < 0.1 and near < 0.2 * middle:
                 yield Problem(
                     "on_boundary",
@@ -86,41 +104,50 @@ def _piled_up(objective: Objective, sample: Sample, weights: Array) -> Iterator[
                 )
 
 
-def summary_seconds(names: int, count: int) -> float:
-    return names * (2e-4 + _SUMMARY_SECONDS * count)
+def _height(sampler: Sampler, point: Array) -> float:
+    """The log posterior density; NaN if the limit leaves no room to tell."""
+    objective, logs = sampler.objective, list[Array]()
+    runs = 1 if objective.likelihood.exact else _THETA_RUNS
+    objective.meter.attempt(lambda: logs.append(sampler.noise.probe(point[:, None], runs)))
+    return float(log_sum(logs[0])[0]) - math.log(runs) if logs else math.nan
 
 
 def describe_sample(
-    objective: Objective,
+    sampler: Sampler,
+    whole_space: Space,
     sample: Sample,
     wanted_ess: float,
     levels: Sequence[float],
     draws: int,
     random: np.random.Generator,
 ) -> Answer:
-    space, weights = objective.space, normalized(sample.log_weights)
-    names, meter, weighty = space.estimated, objective.meter, weights > 0
-    meter.expect(summary_seconds(len(names), len(sample) + draws), share=1)
-    problems = [*_sample_problems(objective, sample, wanted_ess, random)]
+    objective, weights = sampler.objective, sample.weights
+    space, meter, weighty = sampler.shown, objective.meter, weights > 0
+    names, medians = space.names, {}
+    problems = [*_sample_problems(sampler, sample, wanted_ess, random), *sampler.problems]
     problems += _piled_up(objective, sample, weights)
+    # At the limit, this little is done for nothing, so that the sample is not thrown away.
+    meter.expect(min(summary_seconds(len(names), len(sample) + draws), meter.left), share=0.9)
     key = draw_key(random)
     chosen = random.permutation(draw_ancestors(sample.log_weights, max(draws, 1), key))[:draws]
     parameters, drawn, own = {}, {}, weights[weighty]
     for name, whole in zip(names, value_rows(space, sample.points, names, meter.tick), strict=True):
-        meter.spend(summary_seconds(1, len(sample) + draws))
+        meter.spend(min(summary_seconds(1, len(sample) + draws), meter.left))
         row, drawn[name] = whole[weighty], whole[chosen]
-        *found, low, high = _quantiles(row, own, [*levels, *_TAIL_LEVELS]).tolist()
-        mean, se, sd, ess = moments(row, own)
+        *found, medians[name], low, high = weighted_quantiles(
+            row, own, [*levels, 0.5, *_TAIL_LEVELS]
+        ).tolist()
+        mean, se, sd, ess = sample.moments(whole)
         quantiles = dict(zip(levels, found, strict=True))
-        parameters[name] = Marginal(mean, se, sd, min(ess, len(sample)), quantiles)
-        problems += _marginal_problems(name, parameters[name], row, own, low, high)
-    # The proposal is a smooth copy of the posterior, and so outvotes a lucky likelihood estimate.
-    best = (sample.log_target + sample.log_proposal * (not objective.likelihood.exact)).argmax()
+        parameters[name] = Marginal(mean, se, sd, ess, quantiles)
+        problems += _marginal_problems(name, parameters[name], whole, sample, low, high)
+    middle = np.array([medians[name] for name in space.free])
+    point, plain = central_point(space, sample, middle, partial(_height, sampler), meter.tick)
     return Answer(
-        values_at(space, sample.points[:, best]),
+        values_at(whole_space, point) | {name: medians[name] for name in space.free if plain},
         parameters,
-        problems,
-        log_evidence=log_mean(sample.log_weights),
+        problems + [_OFF_CENTRE] * (not plain),
+        log_evidence=sample.log_evidence,
         ess=sample.ess,
         draws=drawn,
     )

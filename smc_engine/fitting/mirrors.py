@@ -5,36 +5,73 @@ population often loses such a twin by chance, and the evidence would then be too
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array
 from smc_engine.sampling.mixtures import Mixture, fit_mixture
+from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import Population
 
 _TRIES = 2000
 _MAX_SCORED = 300  # with a filter
-_DOUBLINGS = 3
+_DOUBLINGS, _MAX_TWINS = 3, 8
 _MARGIN = 8.0  # a twin's log posterior density is at most this far below the original's
 
 
-def _mirrors(bounds: list[int], random: np.random.Generator) -> Array:
-    """Signed swaps between coordinates of the same kind, as matrices. The simplest come first."""
-    size = len(bounds)
-    found = set()
-    for busy in random.uniform(0.2, 1, _TRIES if size > 3 else 200):
-        partners, signs, waiting = list(range(size)), [1] * size, dict[int, int]()
-        alone, flips, active = random.random((3, size)) < [[0.3], [0.4], [busy]]
-        for row in random.permutation(np.flatnonzero(active)).tolist():
-            kind = bounds[row]
-            signs[row] = -1 if kind != 1 and (flips[row] or alone[row]) else 1
-            if alone[row]:
-                continue
-            if (other := waiting.pop(kind, None)) is None:
-                waiting[kind] = row
-            else:
-                partners[row], partners[other], signs[other] = other, row, signs[row]
-        found.add((sum(sign < 0 for sign in signs), tuple(partners), tuple(signs)))
-    return np.array([np.eye(size)[list(order)] * signs for _, order, signs in sorted(found)])
+class _Mirrors:
+    """Signed swaps between coordinates of the same kind. The simplest come first."""
+
+    def __init__(self, bounds: list[int], random: np.random.Generator, most: int) -> None:
+        size, kinds = len(bounds), np.array(bounds)
+        count = _TRIES if size > 3 else 200
+        active = random.random((count, size)) < random.uniform(0.2, 1, (count, 1))
+        alone, flips = random.random((2, count, size)) < np.array([0.3, 0.4])[:, None, None]
+        signs = np.where(active & (flips | alone) & (kinds != 1), -1, 1)
+        # In a random order within each kind, neighbours pair up. The unpaired come last.
+        groups = np.where(active & ~alone, kinds, 3 + np.arange(size))
+        order = np.argsort(groups + random.random((count, size)))
+        groups, partners = (
+            np.take_along_axis(groups, order, 1),
+            np.tile(np.arange(size), (count, 1)),
+        )
+        waiting = np.ones(count, bool)
+        for place in range(1, size):
+            paired = waiting & (groups[:, place] == groups[:, place - 1])
+            tries, waiting = np.flatnonzero(paired), ~paired
+            first, second = order[tries, place - 1], order[tries, place]
+            partners[tries, first], partners[tries, second] = second, first
+            signs[tries, first] = signs[tries, second]
+        rows = np.hstack([(signs < 0).sum(axis=1, keepdims=True), partners, signs])
+        distinct = np.array(sorted(set(map(tuple, rows.tolist())))[:most])
+        self._partners, self._signs = np.split(distinct[:, 1:].T, 2)
+
+    def images(self, point: Array) -> Array:
+        """A column for each mirror."""
+        return np.asarray(point[self._partners] * self._signs)
+
+    def reflect(self, mirror: int, points: Array) -> Array:
+        return np.asarray(points[self._partners[:, mirror]] * self._signs[:, [mirror]])
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
+        self._partners, self._signs = self._partners[:, kept], self._signs[:, kept]
+
+
+def climb_twins(
+    search: ModeSearch, objective: Objective, random: np.random.Generator, most: int
+) -> None:
+    """Climb from those of the heaviest modes' images that are high, and not yet known."""
+    mirrors = _Mirrors(list(objective.space.bounds.values()), random, most)
+    tried = 0
+    while tried < min(len(search.modes), _MAX_TWINS):
+        mode, tried = search.modes[tried], tried + 1
+        images = mirrors.images(mode.shape.centre[:, 0])
+        heights = search.density(images)
+        mirrors.keep(twins := heights > mode.height - _MARGIN)
+        known = np.max([other.flank(images) for other in search.modes], axis=0)
+        if len(fresh := np.flatnonzero(twins & (heights > known + 1))):
+            best = fresh[np.argsort(-heights[fresh], kind="stable")[:_MAX_TWINS]]
+            search.climb_from(images[:, best], mode.scales)
 
 
 def _fit(points: Array, objective: Objective) -> Mixture:
@@ -46,16 +83,17 @@ def cover_modes(objective: Objective, found: Population, random: np.random.Gener
     """A mixture fitted to a rough posterior sample, and to its mirror images where they are modes."""
     points, mixture = found.points, _fit(found.points, objective)
     typical = np.median(found.log_base + found.log_likelihood)
-    mirrors = _mirrors(list(objective.space.bounds.values()), random)
-    mirrors = mirrors if objective.likelihood.exact else mirrors[:_MAX_SCORED]
+    most = _TRIES if objective.likelihood.exact else _MAX_SCORED
+    mirrors = _Mirrors(list(objective.space.bounds.values()), random, most)
     centre = points[:, mixture.log_density(points).argmax()]
     for _ in range(_DOUBLINGS):
-        images = (mirrors @ centre).T
+        images = mirrors.images(centre)
         unseen = mixture.log_density(images) < np.quantile(mixture.log_density(points), 0.02)
-        mirrors = mirrors[unseen]
+        mirrors.keep(unseen)
         heights = np.add(*objective.score(images[:, unseen], random))
         if not (twins := heights > typical - _MARGIN).any():
             break
-        points = np.hstack([points, mirrors[heights.argmax()] @ points])
-        mixture, mirrors = _fit(points, objective), mirrors[twins]
+        points = np.hstack([points, mirrors.reflect(int(heights.argmax()), points)])
+        mixture = _fit(points, objective)
+        mirrors.keep(twins)
     return mixture

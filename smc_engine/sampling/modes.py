@@ -29,7 +29,7 @@ _NEGLIGIBLE = 12.0  # a mode this far below the heaviest in log mass is dropped
 _WIDTH_ROUNDS = 8
 _RESOLUTION = 1e-12  # a mode that is narrower, against its place, is an effect of rounding
 _EXPLAINED = 1.0  # a summit at most this far above a known mode's flank belongs to that mode
-_GROWTH = 4  # of the draws, from one sweep to the next
+_SWEEPS = (1 / 16, 1 / 4, 1)  # of the most draws
 _NEW_MASS = 0.02  # a sweep that adds a smaller share has found nothing new
 _RUGGED_MODES = 5  # a sweep that ends on this many has probably left others out
 _USUAL_ROUNDS = 25  # that a climb takes
@@ -46,10 +46,16 @@ class Mode:
         """Laplace's approximation."""
         return self.height + self.shape.log_volume + len(self.shape.centre) * 0.9189385332046727
 
+    @property
+    def scales(self) -> Array:
+        """A column of widths along the coordinates."""
+        factor = self.shape.factor
+        return np.asarray((factor if factor.ndim == 1 else factor.diagonal())[:, None])
+
     def flank(self, points: Array) -> Array:
-        """The log-density that this mode alone would give."""
-        falls = self.shape.log_density(self.shape.distances(points))
-        return np.asarray(self.height + falls - self.shape.log_density(np.zeros(1)))
+        """The log-density that this mode alone would give: a normal's nearby, and then higher."""
+        df = self.shape.df
+        return np.asarray(self.height - df / 2 * np.log1p(self.shape.distances(points) / df))
 
 
 def mixture_of(modes: Sequence[Mode]) -> Mixture:
@@ -147,10 +153,9 @@ class ModeSearch:
                 if rough < self.log_mass - _NEGLIGIBLE or measured == 2 * MAX_MODES:
                     continue
                 shape = _measure(self.density, top, height, found.scales[:, index])
-                measured += 1
-                widths = shape.factor if shape.factor.ndim == 1 else shape.factor.diagonal()
-                if (widths > _RESOLUTION * np.abs(top[:, 0])).all() and shape.log_volume < math.inf:
-                    self._add(Mode(shape, height, bool(found.settled[index])))
+                mode, measured = Mode(shape, height, bool(found.settled[index])), measured + 1
+                if (mode.scales > _RESOLUTION * np.abs(top)).all() and shape.log_volume < math.inf:
+                    self._add(mode)
 
     def _add(self, mode: Mode) -> None:
         ranked = sorted([*self.modes, mode], key=lambda mode: -mode.log_mass)
@@ -167,12 +172,20 @@ class ModeSearch:
         others = others[:, self.density(others) > -np.inf][:, :scattered]
         self.climb_from(np.hstack([highest, others]), 0.1 * scales)
 
-    def run(self, count: int, climbers: int, most: int) -> None:
-        """Sweep once or, if the density is rugged, with up to `most` draws until nothing is new."""
+    def run(self, count: int, climbers: int, most: int, thorough: int = 0) -> None:
+        """Sweep once, and again with `thorough` climbers if the first ones disagree.
+
+        If the density is rugged, sweep with up to `most` draws, until nothing is new.
+        """
         self.sweep(count, climbers, climbers * 2 // 3)
-        quiet = 0 if self.summits >= min(_RUGGED_MODES, climbers) else 2
-        while quiet < 2 and (count := _GROWTH * count) <= most:
-            before, self.growing = self.log_mass, True
-            self.sweep(count, climbers, 0)
-            quiet = (quiet + 1) * (self.log_mass - before < _NEW_MASS)
-            self.growing = not quiet
+        summits = self.summits
+        if thorough > climbers and (summits != 1 or not self.modes):
+            self.sweep(count, climbers := thorough, thorough * 2 // 3)
+            summits += self.summits
+        self.growing = summits >= _RUGGED_MODES
+        for share in _SWEEPS if self.growing else ():
+            before = self.log_mass
+            self.sweep(max(count, int(share * most)), climbers, 0)
+            if self.log_mass - before < _NEW_MASS and share != _SWEEPS[0]:
+                self.growing = False
+                return
