@@ -67,31 +67,23 @@ def _rows(folder: Path, client: Client) -> Iterator[Row]:
     yield "is_rep", 100, "engine, runs alone", lambda: median_seconds(runs.run, 51), rivals
 
 
+def error_seconds(client: Client, body: dict[str, Any], exact: float, seeds: int) -> float:
+    """The log-likelihood's mean squared error × the time through HTTP."""
+    answers = (client.post("filter", body | {"seed": seed}) for seed in range(seeds))
+    errors = np.array([answer["log_likelihood"]["value"] for answer in answers]) - exact
+    square, seconds = float(np.mean(errors**2)), client.seconds("filter", body, 11)
+    print(f"  {body.get('method', 'auto')}: RMSE {square**0.5:.4f} in {seconds:.3f} s", flush=True)
+    return square * seconds
+
+
 def _accuracy_per_second(folder: Path, client: Client, data: Path, exact: float) -> None:
     """Squared error × time, which for the rival is the same at any N."""
     rival = run_peer(folder, "jax-tuned", "sv", 10_000, 100, data)
-    rival_seconds = (
-        (rival["loglik_sd"] ** 2 + (rival["loglik"] - exact) ** 2) * rival["median_s"] / 0.01**2
-    )
-    body = {
-        "model": MODELS["sv"],
-        "series": np.loadtxt(data).tolist(),
-        "method": "sqmc",
-        "N": 40_000,
-    }
-    values = [
-        client.post("filter", body | {"seed": seed})["log_likelihood"]["value"]
-        for seed in range(100)
-    ]
-    error, seconds = (
-        float(np.sqrt(np.mean((np.array(values) - exact) ** 2))),
-        client.seconds("filter", body, 11),
-    )
-    ours = seconds * (error / 0.01) ** 2
-    print(
-        f"sqmc, N = 40,000: RMSE {error:.4f} in {seconds:.3f} s. An RMSE of 0.01 takes {ours:.3f} s, "
-        f"and jax-tuned {rival_seconds:.1f} s: {rival_seconds / ours:.0f}×"
-    )
+    theirs = (rival["loglik_sd"] ** 2 + (rival["loglik"] - exact) ** 2) * rival["median_s"]
+    body = {"model": MODELS["sv"], "series": np.loadtxt(data).tolist(), "report": []}
+    for options in {}, {"method": "sqmc", "N": 40_000}:
+        ours = error_seconds(client, body | options, exact, 100)
+        print(f"Accuracy per second against jax-tuned: {theirs / ours:,.0f}×")
 
 
 def main() -> None:
@@ -99,7 +91,7 @@ def main() -> None:
     parser.add_argument("peers", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", help="workloads")
-    parser.add_argument("--returns", type=Path, help="a series for sqmc's accuracy per second,")
+    parser.add_argument("--returns", type=Path, help="a series for accuracy per second,")
     parser.add_argument("--exact", type=float, help="and its exact log-likelihood under `sv`")
     arguments = parser.parse_args()
     smc_engine.load_kernels()

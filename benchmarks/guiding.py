@@ -1,0 +1,74 @@
+"""What guiding gains and costs, through HTTP: `python -m benchmarks.guiding [PUBLISHED]`.
+
+PUBLISHED is the folder of published data. Without it, only simulated series are run.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Client, serving
+from benchmarks.peers import error_seconds
+from benchmarks.published.cases import load_case
+from smc_engine import simulate
+from tests.oracles import VOLATILITY
+
+
+def _returns(steps: int, seed: int) -> list[float]:
+    return list(map(float, simulate(theta=VOLATILITY, T=steps, seed=seed).series["y"]))
+
+
+def costs(client: Client) -> None:
+    """Each ratio is a mean over several series, since going back happens on some."""
+    for steps, count in (500, 10), (5000, 3):
+        for name, options in ("states", {}), ("likelihood", {"report": []}):
+            bodies = [
+                {"theta": VOLATILITY, "series": _returns(steps, seed), "seed": 1} | options
+                for seed in range(count)
+            ]
+            times = [
+                [client.seconds("filter", body | {"method": m}) for m in ("auto", "bootstrap")]
+                for body in bodies
+            ]
+            auto, plain = np.mean(times, axis=0)
+            print(
+                f"Easy data, T = {steps:,}, {name}: {1e3 * auto:.1f} ms, {auto / plain:.2f}× bootstrap",
+                flush=True,
+            )
+
+
+def growth() -> None:
+    for steps in 2000, 20_000, 200_000:
+        series = np.array(_returns(steps, 1))
+        series[250::2000] = -22.9
+        with serving() as server:
+            before, body = server.status("VmHWM"), {"theta": VOLATILITY, "series": series.tolist()}
+            seconds = Client(server).seconds("filter", body, 1)
+            added = (server.status("VmHWM") - before) / 1e3
+        print(
+            f"A crash every 2,000 of {steps:,} steps: {seconds:.2f} s, {added:.0f} MB", flush=True
+        )
+
+
+def gains(client: Client, published: Path) -> None:
+    for name in "thalamic", "three_rates":
+        case = load_case(published, name)
+        body = case.request | {"report": []}
+        ours, plain = (
+            error_seconds(client, body | {"method": m}, case.answer, 30)
+            for m in ("auto", "bootstrap")
+        )
+        print(f"{name}: {plain / ours:,.0f}× the bootstrap filter's accuracy per second")
+
+
+def main() -> None:
+    with serving() as server:
+        costs(client := Client(server))
+        if sys.argv[1:]:
+            gains(client, Path(sys.argv[1]))
+    growth()
+
+
+if __name__ == "__main__":
+    main()
