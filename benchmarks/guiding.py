@@ -5,6 +5,7 @@ PUBLISHED is the folder of published data. Without it, only simulated series are
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from benchmarks.published.cases import load_case
 from smc_engine import simulate
 from tests.oracles import VOLATILITY
 
+_REPORTS: dict[str, dict[str, Any]] = {"states": {}, "likelihood": {"report": []}}
+
 
 def _returns(steps: int, seed: int) -> list[float]:
     return list(map(float, simulate(theta=VOLATILITY, T=steps, seed=seed).series["y"]))
@@ -22,7 +25,7 @@ def _returns(steps: int, seed: int) -> list[float]:
 def costs(client: Client) -> None:
     """Each ratio is a mean over several series, since going back happens on some."""
     for steps, count in (500, 10), (5000, 3):
-        for name, options in ("states", {}), ("likelihood", {"report": []}):
+        for name, options in _REPORTS.items():
             bodies = [
                 {"theta": VOLATILITY, "series": _returns(steps, seed), "seed": 1} | options
                 for seed in range(count)
@@ -43,7 +46,8 @@ def growth() -> None:
         series = np.array(_returns(steps, 1))
         series[250::2000] = -22.9
         with serving() as server:
-            before, body = server.status("VmHWM"), {"theta": VOLATILITY, "series": series.tolist()}
+            before = server.status("VmHWM")
+            body = {"theta": VOLATILITY, "series": series.tolist()}
             seconds = Client(server).seconds("filter", body, 1)
             added = (server.status("VmHWM") - before) / 1e3
         print(

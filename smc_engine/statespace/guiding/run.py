@@ -52,6 +52,7 @@ class _Standard:
 
 
 _UNWATCHED = _Standard(0)
+_DIRE = _Standard(0.01)  # while going back is paused
 _USUAL = _Standard(0.05, 0.23)  # easy data seldom pass it
 _ALERT = _Standard(0.15, 0.1)  # for a window after a repair, when errors would compound
 # Guides that misled had an ESS under 3% of N somewhere, and sound ones stayed over 12%.
@@ -295,7 +296,7 @@ class GuidedRun(FilterRun):
         ):
             end, paused_until = keeping.window_end(self._steps + 1), self._record.paused_until
             if self._steps < paused_until:
-                self._watch(_UNWATCHED)
+                self._watch(_DIRE)
                 end = min(end, paused_until)
             else:
                 self._watch_plain_steps()
