@@ -31,6 +31,7 @@ def in_shell_words(message: str) -> str:
     """With `skip_rows=7` as `--skip-rows 7`, and without advice on requests."""
     message = _PARAMETER.sub(lambda m: f"--{m[1].replace('_', '-')}{' ' * bool(m[2])}", message)
     message = re.sub(r" (Send it as the body|\(curl ).*", "", message)
+    message = message.replace("to skip_rows", "to --skip-rows")
     return re.sub(r'prior: \["(.*?)"\]', r"the line \1", message).replace("in theta", "in --theta")
 
 
@@ -159,6 +160,7 @@ def _analyse(given: Namespace, settings: Settings) -> None:
     if not request["theta"].keys() >= set(outline.parameters):
         fitted = _compute("fit", request | {"method": given.method}, "Fitting", settings)
         request |= {"theta": request["theta"] | fitted["theta"], "seed": fitted["seed"]}
+        request["draws"] = fitted.get("draws")
     request |= ahead | {"quantiles": _LEVELS}
     if ahead["horizon"]:
         request["cumulative"] = [name for name in outline.returns if name in past["series"]]

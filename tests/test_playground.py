@@ -51,6 +51,8 @@ def test_from_a_dropped_price_file_to_a_chart_and_a_forecast(playground):
     shown = float(tile(page, "Latest volatility").inner_text().removesuffix("%"))
     assert shown == pytest.approx(float(rows[59]["volatility.mean"]), abs=0.005)
     expect(page.locator(".tiles div", has_text="Latest volatility")).to_contain_text(days[-1])
+    shortfall = float(tile(page, "Expected shortfall").inner_text().removesuffix("%"))
+    assert shortfall > float(tile(page, "value at risk").inner_text().removesuffix("%")) > 0
 
 
 def test_a_model_with_arrays_is_fitted_and_gets_a_field_for_each_entry(playground):

@@ -117,6 +117,11 @@ def test_a_built_in_and_a_passing_typo_erase_nothing(working):
 
 def test_results_follow_a_typed_value_and_an_edit_during_a_fit(working):
     page = working
+    page.locator(".chart", has_text="Forecast of cases").locator(".u-over").hover()
+    low, high = re.search(
+        r"90%: (\S+) to (\S+)", page.locator(".readout:visible").inner_text()
+    ).groups()
+    assert float(high) - float(low) == pytest.approx(2 * 1.645 * (4 + 1) ** 0.5, rel=0.05)  # not √4
     value(page, "m").fill("10")
     expect(tile(page, "In 20 steps")).to_have_text("10")
     expect(heading(page, "Posterior")).to_be_hidden()

@@ -114,6 +114,8 @@ def test_other_calendars(header, whens, index):
         ("season", ["2018-2019", "2019-2020", "2020-2021"]),
         ("Date", ["3 Rajab", "4 Rajab", "5 Rajab"]),
         ("Fiscal year end", ["FY19", "FY20", "FY21"]),
+        ("FY", ["FY19", "FY20", "FY21"]),
+        ("name", ["2H19", "1H20", "2H20"]),
         ("half", ["2019H2", "2020H1", "2020H2"]),
         ("name", ["Nov", "Dec", "Jan"]),
         ("place,term", ["A,Spring 2020", "A,Fall 2020", "A,Spring 2021"]),

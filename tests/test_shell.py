@@ -57,6 +57,7 @@ def test_a_model_file_is_fitted_and_forecasts_the_rows_that_have_only_covariates
     assert slope["mean"] == pytest.approx(27.5 / precision, abs=4 * slope["se"])
     assert answer["T"] == 3
     assert forecast["mean"] == pytest.approx(np.array([10, 20]) * 27.5 / precision, rel=0.03)
+    assert forecast["sd"] == pytest.approx(np.sqrt(1 + np.array([100, 400]) / precision), rel=0.1)
 
 
 @pytest.mark.parametrize(

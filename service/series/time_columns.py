@@ -17,7 +17,10 @@ from service.series.shapes import shape_of
 from service.series.table import is_blank
 
 # A year, a date or a time of day somewhere in a text.
-_HINT_OF_TIME = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)|\d[-/.]\d\d?[-/.]\d|\d:\d\d")
+_HINT_OF_TIME = re.compile(
+    r"(?<!\d)(19|20)\d\d(?!\d)|\d[-/.]\d\d?[-/.]\d|\d:\d\d"
+    r"|\b([FC]Y|[1-4][QH]|[QH][1-4][ '-])[ '-]?\d\d\b"  # as in FY21, 3Q21 and H1 21
+)
 _STAMP = re.compile(
     r"1\d{9}(\d{3}){0,2}"  # Unix time
     r"|((19|20)?\d\d)(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"  # a day, or a moment, without marks

@@ -4,6 +4,7 @@ import { button, element } from "./dom.js";
 import { save } from "./store.js";
 import { inPageWords } from "./wording.js";
 
+const BAD_INPUT = [413, 422]; // statuses that another try would get again
 const QUIET_MILLISECONDS = 300; // quicker work shows no progress bar
 const PAUSE_MILLISECONDS = 450; // in typing, after which the results follow
 
@@ -87,6 +88,7 @@ export class Output {
   outdate() {
     this.#stop();
     this.#markStale();
+    this.#change(this.#message);
     save();
   }
 
@@ -100,7 +102,6 @@ export class Output {
   async run({ live = false, reveal = false } = {}) {
     if (live) this.#stop();
     else this.outdate();
-    this.#change(this.#message);
     const controller = (this.#controller = new AbortController());
     const { signal } = controller;
     const timer = setTimeout(() => {
@@ -123,6 +124,7 @@ export class Output {
       show: (...cards) => {
         signal.throwIfAborted();
         this.#cards.classList.remove("stale");
+        this.#change(this.#message);
         this.#change(this.#cards, ...cards.filter(Boolean));
         if (reveal) this.#reveal();
       },
@@ -143,7 +145,7 @@ export class Output {
     if (live) this.#markStale();
     this.#awaitsKey = error.status === 401;
     const again = button(this.#awaitsKey ? "Enter the key" : "Try again", () => this.run());
-    const choices = error.status === 422 ? this.remedies(error) : [again];
+    const choices = BAD_INPUT.includes(error.status) ? this.remedies(error) : [again];
     const text = this.#awaitsKey ? "This service needs an API key." : inPageWords(error.message);
     this.#tell(text, "error", choices);
   }

@@ -6,6 +6,7 @@ const PHRASES = [
   [/ (Send it as the body|\(curl ).*/, ""],
   [/ Choose, as with column=.*/, " Choose one."],
   [/prior: \["(.*?)"\](, a start)? or a value in theta/, "the line “$1”, or a value"],
+  [/to skip_rows\b/, "to “Skip rows”"],
   [/Fix it in theta/, "Give it a value, and tick it"],
   [/send them as null/, "empty those cells"],
   [/use their percent log-returns, .*/, "choose log-returns under “Use as”."],

@@ -35,7 +35,7 @@ export function fitCard(run) {
   const { result } = run;
   const parameters = Object.entries(result.parameters);
   const total = (name, estimate) => {
-    const text = `${name} ${withError(estimate).join(" ")}, from ${whole(result.n_observed)} observations.`;
+    const text = `${name} ${withError(estimate).join(" ").trim()}, from ${whole(result.n_observed)} observations.`;
     return element("p", { className: "hint" }, text);
   };
   if (result.method === "mle") {

@@ -81,7 +81,7 @@ function risks(sum, unit, span) {
   const loss = (figures) => rounded(-figures[0.05].at(-1)) + unit;
   return [
     ["95% value at risk", loss(sum.quantiles), `over ${span}`],
-    sum.shortfall && ["Expected shortfall", loss(sum.shortfall), "the mean loss beyond that"],
+    ["Expected shortfall", loss(sum.shortfall), "the mean loss beyond that"],
   ];
 }
 
@@ -136,7 +136,7 @@ export function statesCard(run, data, remarks) {
   const over = (title, layers, height) => chart(title, axis, layers, { group: "steps", height });
   const dots = (name) => ({
     kind: "dots",
-    label: "observed",
+    label: observed.length > 1 ? `observed ${name}` : "observed",
     color: "muted",
     values: data.columns[name],
   });

@@ -56,9 +56,12 @@ function forecastFields(series, outline) {
 async function estimateStates(work, series, outline, fitted) {
   work.stage(STAGES[state.action]);
   const forecasts = state.action === "forecast";
+  const task = state.action === "smooth" ? "smooth" : "filter";
+  const draws = (task === "filter" && fitted?.result.draws) || undefined;
   const request = {
     model: model.model,
     theta: model.sheet.theta,
+    draws,
     N: particles.valueAsNumber || undefined,
     quantiles: LEVELS,
     ...(forecasts && forecastFields(series, outline)),
@@ -67,12 +70,18 @@ async function estimateStates(work, series, outline, fitted) {
   };
   const long =
     (request.N ?? USUAL_PARTICLES) * (series.steps + (request.horizon ?? 0)) > LONG_PARTICLE_STEPS;
-  const run = await compute(state.action === "smooth" ? "smooth" : "filter", request, work, {
-    long,
-  });
+  const run = await compute(task, request, work, { long });
   const short = forecasts && (request.horizon ?? 0) < horizon.valueAsNumber;
+  if (fitted && !fitted.result.diagnostics.reliable) {
+    const message = "These results rest on the fit below, which is unreliable.";
+    const { problems } = run.result.diagnostics;
+    run.result.diagnostics = { reliable: false, problems: [{ message }, ...problems] };
+  }
   return statesCard({ ...run, name: series.name }, series, [
-    "The bands are for these values of the parameters, and leave out their uncertainty.",
+    draws
+      ? "The bands include the uncertainty of the fitted parameters."
+      : "The bands are for one value of each parameter, and leave out their uncertainty.",
+    !fitted && outline.parameters.length > 0 && task === "filter" && "“Fit and forecast” adds it.",
     short &&
       `A forecast needs ${outline.covariates.slice(0, 5).join(", ")} for each step ahead. Add last rows to the file that have those and no observation.`,
   ]);
@@ -108,7 +117,9 @@ async function update(work) {
   const { sheet, builtIn } = model;
   sheet.useWith(series.key, builtIn?.example.series === series.key && builtIn.example.theta);
   if (state.action === "fit") sheet.state.refit = true;
-  const fitted = (sheet.needsFit || state.action === "fit") && (await fit(work, series, sheet));
+  if (state.action === "fit" && !sheet.needsFit)
+    throw refusal("There is nothing to fit: the model has no parameter without a tick.");
+  const fitted = sheet.needsFit ? await fit(work, series, sheet) : null;
   work.signal.throwIfAborted();
   if (fitted) sheet.fill(fitted.result.theta, true);
   else fitter.stop();
