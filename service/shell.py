@@ -38,20 +38,17 @@ def in_shell_words(message: str) -> str:
 def _compute(task_name: str, request: Json, label: str, settings: Settings) -> Json:
     def show(done: float) -> None:
         bar = "#" * round(_BAR * done)
-        print(f"\r{label} [{bar:.<{_BAR}}] {done:4.0%}", end="", file=sys.stderr, flush=True)
+        if live:
+            print(f"\r{label} [{bar:.<{_BAR}}] {done:4.0%}", end="", file=sys.stderr, flush=True)
 
     task, live = TASKS[task_name], sys.stderr.isatty()
     plan = task.plan(task.parse(json.dumps(request)), settings.text_limits)
-    control = Control(max_bytes=settings.max_memory_bytes, on_progress=show if live else _nothing)
+    control = Control(max_bytes=settings.max_memory_bytes, on_progress=show)
     print(label, end="" if live else "\n", file=sys.stderr, flush=True)
     try:
         return dict(json.loads(task.answer(plan, control).model_dump_json()))
     finally:
         print(f"\r{' ' * (len(label) + _BAR + 8)}\r" * live, end="", file=sys.stderr, flush=True)
-
-
-def _nothing(_: float) -> None:
-    return None
 
 
 def _model(given: str) -> str:

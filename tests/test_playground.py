@@ -214,7 +214,7 @@ def test_event_source_stops_when_its_job_has_ended(page, server, client):
     assert (seen[-1], seen.count("succeeded")) == ("succeeded", 1)
 
 
-def test_an_example_runs_on_the_docs_page(page, server):
+def test_the_docs_page_runs_an_example_and_uploads_a_csv_file(page, server):
     page.goto(f"{server.url}/docs")
     page.locator(".opblock-summary-path", has_text="resample").click()
     documented = page.locator(".responses-table [data-code='200']")
@@ -226,9 +226,7 @@ def test_an_example_runs_on_the_docs_page(page, server):
     expect(answer.locator(".response-col_status")).to_have_text("200")
     expect(answer).to_contain_text('"indices"')
 
-
-def test_the_docs_page_uploads_a_csv_file_and_mentions_authorize(page, server):
-    page.goto(f"{server.url}/docs")
+    page.locator(".opblock-summary-path", has_text="resample").click()
     expect(page.locator(".info")).to_contain_text("Authorize")
     page.locator(".opblock-summary-path", has_text="/v1/series").click()
     expect(page.get_by_label("Request content type")).to_have_value("text/csv")

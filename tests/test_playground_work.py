@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Page, expect
 
 from tests.browsing import browser as browser
 from tests.browsing import heading, press, tile, upload
@@ -54,6 +54,13 @@ def stall_jobs(page):
     return submitted
 
 
+def leave_and_go_back(page):
+    page.route("**/docs", lambda route: route.fulfill(body="The real page takes seconds to load."))
+    page.get_by_role("link", name="API docs").click()
+    page.wait_for_url("**/docs")
+    page.go_back()
+
+
 def expect_halfway(page):
     expect(page.get_by_role("progressbar")).to_have_attribute("value", "0.5")
 
@@ -65,13 +72,8 @@ def test_a_reload_and_back_keep_the_file_the_equations_and_the_values(working):
     shown, fitted = page.locator(".tiles").inner_text(), value(page, "m").input_value()
     assert float(fitted) == pytest.approx(3, abs=0.5)
 
-    def leave_and_go_back():
-        page.get_by_role("link", name="API docs").click()
-        page.wait_for_url("**/docs")
-        page.go_back()
-
-    for come_back in (page.reload, leave_and_go_back):
-        come_back()
+    for come_back in (Page.reload, leave_and_go_back):
+        come_back(page)
         expect(heading(page, RESULT)).to_be_visible()
         assert page.locator(".tiles").inner_text() == shown
         expect(page.locator("#equations")).to_have_value(MEAN)
@@ -89,9 +91,7 @@ def test_the_sampler_keeps_its_target_over_back_and_a_preset_and_names_d(page, s
     page.goto(f"{server.url}/#sampling")
     page.get_by_label("Log density").fill("-sum(abs(x))")
     page.locator("[name=preset]").select_option("The unit cube")
-    page.get_by_role("link", name="API docs").click()
-    page.wait_for_url("**/docs")
-    page.go_back()
+    leave_and_go_back(page)
     expect(page.locator("[name=preset]")).to_have_value("The unit cube")
     expect(page.locator(".tiles .note").first).to_contain_text("exact 1")
     page.get_by_role("slider", name="Dimensions").fill("9")
