@@ -47,7 +47,7 @@ def growth() -> None:
         series[250::2000] = -22.9
         with serving() as server:
             before = server.status("VmHWM")
-            body = {"theta": VOLATILITY, "series": series.tolist()}
+            body: dict[str, Any] = {"theta": VOLATILITY, "series": series.tolist()}
             seconds = Client(server).seconds("filter", body, 1)
             added = (server.status("VmHWM") - before) / 1e3
         print(

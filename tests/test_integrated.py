@@ -261,11 +261,24 @@ def test_report_picks_the_variables(post, refuse):
     ]
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_auto_agrees_with_the_bootstrap_filter_on_a_random_model(seed):
+def can_be_guided(seed):
+    model = MixedModel(seed)
+    try:
+        return bool(particle_filter.plan(model.lines, model.theta, model.series, method="guided"))
+    except SmcError:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("method", "seed"),
+    [*(("auto", seed) for seed in range(8)), *(("guided", seed) for seed in range(8, 20))],
+)
+def test_a_method_agrees_with_the_bootstrap_filter_on_a_random_model(method, seed):
+    while method == "guided" and not can_be_guided(seed):
+        seed += 100
     model, count = MixedModel(seed), 4000
     (answer, _, found), (plain, _, expected) = (
-        model.answers(m, count) for m in ("auto", "bootstrap")
+        model.answers(m, count) for m in (method, "bootstrap")
     )
     for own in answer.log_likelihood, model.in_parts(count).log_likelihood:
         se = np.hypot(own.se, plain.log_likelihood.se)

@@ -1,17 +1,17 @@
 """Takes a stretch of steps again, guided by the observations in it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import Enum, auto
 
 import numpy as np
-from numpy.typing import NDArray
 
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.guiding import Steer, Steering
 from smc_engine.kernels import runs
+from smc_engine.kernels.cloud import Cloud
 from smc_engine.kernels.runs import Stream
 from smc_engine.results import Array
 from smc_engine.runtime import cores
@@ -40,18 +40,21 @@ def _twisting_program(method: Guided) -> Program:
     return assemble(graph, list(rows.values()))
 
 
+def _states(rows: Mapping[str, Array], steering: Steering, count: int) -> Array:
+    """As `Steering.state` gives them."""
+    found = [
+        np.exp(rows[name]) if name in steering.probabilities else rows[name]
+        for name in steering.states
+    ]
+    return np.reshape(found, (len(found), count))
+
+
 def _as_normal(state: FilterState, steering: Steering) -> list[float]:
     """The parameters of `cloud_calculus`. Rows that are not states are the heaviest particle's."""
     heaviest = int(state.log_weights.argmax())
     weights = np.exp(state.log_weights - state.log_weights[heaviest])
     rows = {name: float(row[heaviest]) for name, row in state.rows.items()}
-    states, chances = (
-        steering.states,
-        {name: np.exp(state.rows[name]) for name in steering.probabilities},
-    )
-    values = np.reshape(
-        [(state.rows | chances)[name] for name in states], (len(states), len(weights))
-    )
+    values = _states(state.rows, steering, len(weights))
     if not weights.all():  # the dead may hold NaN
         values, weights = values[:, weights > 0], weights[weights > 0]
     weights /= weights.sum()
@@ -60,7 +63,7 @@ def _as_normal(state: FilterState, steering: Steering) -> list[float]:
     covariance = np.nan_to_num(np.einsum("in,jn->ij", values * weights, values))
     variances, axes = np.linalg.eigh(covariance)
     loadings = axes * np.sqrt(variances.clip(0))
-    return [*(rows | dict(zip(states, means, strict=True))).values(), *loadings.ravel()]
+    return [*(rows | dict(zip(steering.states, means, strict=True))).values(), *loadings.ravel()]
 
 
 class Redo:
@@ -112,9 +115,13 @@ class Redo:
         table: Array = self._latest.body.guide
         return table
 
-    @property
-    def state_rows(self) -> NDArray[np.int64]:
-        return self._body.state_rows
+    def states(self, cloud: Cloud) -> tuple[Array, Array]:
+        """Those of the particles that have weight, and their log-weights."""
+        alive = cloud.log_weights > -np.inf
+        rows = dict(
+            zip(self.method.carried, cloud.values[: len(self.method.carried), alive], strict=True)
+        )
+        return _states(rows, self._body.steering, int(alive.sum())), cloud.log_weights[alive]
 
     @contextmanager
     def following(self, origin: FilterState | None, control: Control) -> Iterator[None]:

@@ -192,9 +192,10 @@ class GuidedRun(FilterRun):
     def _misses(self, rejected: _Rejected, log_gain: float) -> bool:
         """Whether the plain particles found weight where no guided particle went."""
         assert self.redo
-        guided = self.cloud.values[self.redo.state_rows][:, np.isfinite(self.cloud.log_weights)]
+        guided, _ = self.redo.states(self.cloud)
         low, high = guided.min(axis=1)[:, None], guided.max(axis=1)[:, None]
-        beyond = (abs(rejected.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
+        with np.errstate(invalid="ignore", over="ignore"):
+            beyond = (abs(rejected.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
         return bool(
             np.logaddexp.reduce(rejected.log_weights[beyond]) > log_gain + math.log(_MISSED_SHARE)
         )
@@ -240,11 +241,7 @@ class GuidedRun(FilterRun):
         """Ever further, until the step after `now` is sound."""
         if not self.redo:
             return False
-        rejected, plain = None, self.spare
-        if not self.failed:
-            rejected = _Rejected(
-                plain.values[self.redo.state_rows], plain.log_weights.copy(), plain.ess
-            )
+        rejected = None if self.failed else _Rejected(*self.redo.states(self.spare), self.spare.ess)
         ess = rejected.ess / self.design.count if rejected else 0
         # Where every step is thin, as under precise sensors, the filter soon forgets any error.
         routine = ess < _USUAL.share and 0 < self._record.last_repair == now.steps
