@@ -31,7 +31,7 @@ from smc_engine.statespace.theta import ModelLike, Theta, resolve_model, shapes_
 GivenDraws: TypeAlias = Mapping[str, Column] | None
 
 _MOST_WORK = 6  # all the particles in units of N; more would cost over ten times one θ
-_PAIRS = 3  # in a batch, at the default N
+_IN_A_BATCH = 3  # draws, at the default N
 # Below this ESS, an island's bias can pass the error of the average.
 _MIN_ISLAND_ESS = 15
 
@@ -45,6 +45,15 @@ class Draws:
     def count(self) -> int:
         return int(self.values.shape[1])
 
+    def work(self, particles: int) -> int:
+        """The particles under all the draws together."""
+        return particles * min(2 * self.count, _MOST_WORK)
+
+    def sample_size(self, particles: int) -> int:
+        """A larger N buys both more draws and more particles for each, since either leaves an error."""
+        usual = max(1, round(_IN_A_BATCH * math.sqrt(particles / DEFAULT_PARTICLES)))
+        return ISLANDS * (self.count if self.count <= 2 * usual else usual)
+
     def spread(self, design: Design) -> Design:
         """`design` for all the draws."""
         shape = replace(design.shape, per_lane=True)
@@ -52,13 +61,11 @@ class Draws:
             return replace(design, shape=shape, count=self.count, even=Even.LANES)
         if design.resampling != "systematic":
             raise SmcError("draws needs systematic resampling. Leave out resampling.")
-        # A larger N buys both more draws and larger islands, since each leaves an error.
-        usual = max(1, round(_PAIRS * math.sqrt(design.count / DEFAULT_PARTICLES)))
-        islands = 2 * ISLANDS * (self.count if self.count <= 2 * usual else usual)
-        size = math.ceil(design.count * min(2 * self.count, _MOST_WORK) / islands)
+        islands = 2 * self.sample_size(design.count)
+        size = math.ceil(self.work(design.count) / islands)
         return replace(design, shape=shape, count=islands * size, islands=islands, even=Even.PAIRS)
 
-    def _sample(self, size: int) -> NDArray[np.intp]:
+    def sample(self, size: int) -> NDArray[np.intp]:
         """One draw from each of `size` equal strata. Each batch gets strata from all over."""
         random = generator(self.seed, Purpose.CHOSEN_DRAWS)
         with np.errstate(all="ignore"):
@@ -75,7 +82,7 @@ class Draws:
         design = run.design
         if design.even == Even.PAIRS:
             pairs = design.islands // 2
-            chosen = np.repeat(self._sample(pairs), design.count // pairs)
+            chosen = np.repeat(self.sample(pairs), design.count // pairs)
         else:
             chosen = np.arange(design.count) % self.count
         run.cloud.values[: len(self.values), live_lanes(design.layout)] = self.values[:, chosen]
@@ -172,7 +179,9 @@ def resolve_draws(
         if not (finite := np.isfinite(values)).all():
             raise SmcError(f"draws.{name[:60]}: draw {finite.argmin() + 1} is not a finite number.")
     means = {name: v[0] + float(np.mean(v - v[0])) for name, v in columns.items()}
-    whole = {**(given or fixed), **means}
+    whole = {
+        entry_name(*split_entry(key)): value for key, value in (given or fixed).items()
+    } | means
     try:
         checked, named = resolve_model(model, whole, limits)
     except SmcError as error:
