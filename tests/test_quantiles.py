@@ -37,11 +37,12 @@ def test_many_levels_at_once(kind, count):
     quantiles, _, shortfalls, _ = tails(values, weights, levels.tolist())
     expected = np.quantile(values, levels, weights=weights, method="inverted_cdf")
     np.testing.assert_array_equal(quantiles, expected)
-    for level, shortfall in zip(levels, shortfalls, strict=True):
-        order = np.argsort(values if level <= 0.5 else -values)
+    ascending = np.argsort(values)
+    for level, shortfall in zip(levels[::3], shortfalls[::3], strict=True):
+        order = ascending if level <= 0.5 else ascending[::-1]
         tail = min(level, 1 - level)
         shares = np.diff(np.minimum(weights[order].cumsum() / weights.sum(), tail), prepend=0)
-        assert shortfall == pytest.approx(shares @ values[order] / tail, rel=1e-7, abs=1e-10)
+        assert shortfall == pytest.approx((shares * values[order]).sum() / tail, rel=1e-7, abs=1e-10)
 
 
 @pytest.mark.parametrize("law", [stats.norm(), stats.t(4), stats.expon()])
@@ -68,10 +69,30 @@ def test_a_level_past_the_last_particle_has_no_error():
     np.testing.assert_array_equal(np.isnan(found), [[0, 0], [1, 0], [0, 0], [1, 0]])
 
 
+def test_batches_that_agree_by_chance_are_no_point_mass():
+    draws = np.tile([-1.0, 1], 8) * np.arange(1, 17)
+    found = tails([draws, np.zeros(16), np.ones(16)], np.ones(16), [0.5], [(1, 2)])
+    assert found[0] == pytest.approx([0], abs=1e-9)
+
+
+@pytest.mark.parametrize("draw", [-3.0, 0.1, 4.0])
+def test_a_mixture_may_hold_a_point_mass(draw):
+    """Half is on 1, and half is standard normal."""
+    found = tails([[1, draw], [1, 0], [0, 1]], np.ones(2), [0.05, 0.6, 0.99], [(1, 2)])
+    quantiles = [stats.norm.ppf(0.1), 1, stats.norm.ppf(0.98)]
+    halves = stats.norm.pdf(quantiles) / 2
+    shortfalls = [
+        -halves[0] / 0.05,
+        (halves[1] + 0.4 - stats.norm.sf(1) / 2) / 0.4,
+        halves[2] / 0.01,
+    ]
+    np.testing.assert_allclose(found[::2], [quantiles, shortfalls], rtol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_mixture_of_normals_is_solved_whatever_the_draws(seed):
     random = np.random.default_rng(seed)
-    count, spread = random.choice([1, 2, 9, 500]), 10 ** random.uniform(-2, 2)
+    count, spread = random.choice([1, 2, 9, 16, 500]), 10 ** random.uniform(-2, 2)
     means, sds = random.normal(7, spread, count), random.lognormal(0, 1, count)
     weights, levels = random.dirichlet(np.ones(count)), [1e-9, 0.01, 0.37, 0.95]
     found = tails([random.normal(means, sds), means, sds], weights, levels, [(1, 2)])

@@ -16,7 +16,6 @@ from smc_engine.kernels.normal_tails import mills_ratio
 from smc_engine.kernels.packs import (
     WIDTH,
     absolute,
-    any_of,
     at_least,
     at_most,
     counting_from,
@@ -34,7 +33,9 @@ from smc_engine.kernels.vector_math import exp_of_weight
 _REACH = 37.0  # in sds; the normal density is still a float there
 # A Newton step this short, in the components' sds, leaves an error of about its square.
 _SHORT_STEP = 1e-3
-_MAX_STEPS = 60
+_MAX_STEPS = 100
+_LEAST_SD = 1e-140  # stands for 0; its inverse square is still a float
+_ROUNDING = 1e-12  # an sd below this share of the values changes nothing
 # With fewer effective components at the quantile, the mixture's density there is too rough to
 # turn an error in mass into one in position.
 _MIN_COMPONENTS = 30.0
@@ -192,7 +193,7 @@ def _integrate_tail(
         whole = beyond = excess = splat(0.0)
         for i in range(start, job.ends[batch], WIDTH):
             weight = load(weights, i)
-            scale = select(weight > 0.0, load(scales, i), 1.0)
+            scale = at_least(select(weight > 0.0, load(scales, i), 1.0), _LEAST_SD)
             distance = select(weight > 0.0, (load(locations, i) - at) * side, 0.0)
             inverse = 1.0 / scale
             z = at_most(absolute(distance) * inverse, _REACH)
@@ -211,47 +212,55 @@ def _integrate_tail(
 
 @inline
 def _bracket(job: Tails, locations: Floats, scales: Floats, deviate: float) -> tuple[float, float]:
-    """The components' lowest and highest quantiles, or NaN if one of them has no spread."""
-    low, high = splat(math.inf), splat(-math.inf)
+    """The components' lowest and highest quantiles, or NaN if none has a spread to speak of."""
+    low, high, widest = splat(math.inf), splat(-math.inf), splat(0.0)
     for i in range(0, job.count, WIDTH):
         alive, scale = load(job.weights, i) > 0.0, load(scales, i)
-        if any_of(alive & ~((scale > 1e-150) & (scale < 1e150))):
-            return math.nan, math.nan
         own = multiply_add(scale, deviate, load(locations, i))
         low, high = at_most(select(alive, own, low), low), at_least(select(alive, own, high), high)
-    return -largest(-low), largest(high)
+        widest = at_least(select(alive, scale, 0.0), widest)
+    lowest, highest = -largest(-low), largest(high)
+    least = max(_LEAST_SD, _ROUNDING * max(-lowest, highest))
+    return (lowest, highest) if least < largest(widest) < 1 / _LEAST_SD else (math.nan, math.nan)
 
 
 @inline
 def _from_mixture(job: Tails, scratch: TailScratch, variable: int, level: int) -> None:
     """Newton's method on the logarithm of the tail's mass, from the draws' quantile.
 
-    Where it has no answer, that of the draws stays.
+    Bisection guards it, and closes in on a point mass.
     """
     locations = job.values + job.locations[variable] * job.count
     scales, out = job.values + job.scales[variable] * job.count, _results(job, variable, level)
     side, tail = _side(job.levels[level])
     low, high = _bracket(job, locations, scales, job.deviates[level])
-    at = min(max(out[0], low), high)
-    for _ in range(_MAX_STEPS if low <= high else 0):
+    stride, flat = job.stride, scratch.bounds[2 * level] == scratch.bounds[2 * level + 1]
+    if not low <= high or (flat and out[Measure.QUANTILE_SE.value * stride] == 0.0):
+        return  # the draws have found a point mass for sure
+    at, step, solved = min(max(out[0], low), high), 0.0, False
+    for _ in range(_MAX_STEPS):
         _integrate_tail(job, scratch, locations, scales, at, side)
         mass, density = _sum(scratch.beyond, job.batches), scratch.density
         step = side * math.log(mass / tail) * mass / density
         if abs(step) * scratch.sharpness < _SHORT_STEP * density and abs(mass - tail) < 0.1 * tail:
-            excess = _sum(scratch.excess, job.batches) - 0.5 * density * step * step
-            out[0], stride = at + step, job.stride
-            out[Measure.SHORTFALL.value * stride] = at + side * excess / tail
-            error = _error(job, scratch.excess, scratch.weights)
-            out[Measure.SHORTFALL_SE.value * stride] = error / tail
-            if density * density >= _MIN_COMPONENTS * scratch.density_squares or low == high:
-                error = _error(job, scratch.beyond, scratch.weights)
-                out[Measure.QUANTILE_SE.value * stride] = error / density
-            return
+            solved = True
+            break
         if (mass - tail) * side > 0.0:
             low = at
         else:
             high = at
-        at = at + step if low < at + step < high else 0.5 * (low + high)
+        at = (
+            at + step
+            if low < at + step < high and abs(step) > _ROUNDING * (high - low)
+            else 0.5 * (low + high)
+        )
+    step, density = step if solved else 0.0, scratch.density
+    excess = _sum(scratch.excess, job.batches) - 0.5 * density * step * step
+    out[0], out[Measure.SHORTFALL.value * stride] = at + step, at + side * excess / tail
+    out[Measure.SHORTFALL_SE.value * stride] = _error(job, scratch.excess, scratch.weights) / tail
+    if solved and (density * density >= _MIN_COMPONENTS * scratch.density_squares or low == high):
+        error = _error(job, scratch.beyond, scratch.weights)
+        out[Measure.QUANTILE_SE.value * stride] = error / density
 
 
 @Kernel
