@@ -58,7 +58,7 @@ def growth() -> None:
 def gains(client: Client, published: Path) -> None:
     for name in "thalamic", "three_rates":
         case = load_case(published, name)
-        body = case.request | {"report": []}
+        body = case.request | _REPORTS["likelihood"]
         ours, plain = (
             error_seconds(client, body | {"method": m}, case.answer, 30)
             for m in ("auto", "bootstrap")

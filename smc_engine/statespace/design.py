@@ -20,6 +20,7 @@ from smc_engine.statespace.state import MAX_EARLIER_STATES
 
 DEFAULT_PARTICLES = 10_000
 MIN_PARTICLES = 1000  # for error bars that hold
+_OFTEN = 0.8  # an ess_threshold past this resamples weights that hardly differ
 _KEPT_STATES = MAX_EARLIER_STATES + 3  # for going back, with its working copies
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
 
@@ -141,11 +142,18 @@ def design_filter(
 def with_guiding(design: Design, asked: str, uses: Guiding) -> Design:
     """Allows a guide those `uses`, if the method that was `asked` for has any."""
     method = design.method
-    if asked == "guided":
-        return replace(design, guiding=uses | Guiding.EVERY_STEP)
     # With fewer particles, thin steps cannot be told from chance.
     worthwhile = asked == "auto" and method.noisy and design.count >= MIN_PARTICLES
-    return replace(design, guiding=uses) if worthwhile and has_normal_noise(method.step) else design
+    if asked == "guided":
+        uses |= Guiding.EVERY_STEP
+    elif not (worthwhile and has_normal_noise(method.step)):
+        return design
+    # A guide's weights are nearly equal, and alternate. The systematic scheme's single uniform would
+    # then move all batches alike, by an error that none of them shows.
+    alike = (
+        design.ess_threshold > _OFTEN and design.resampling == "systematic" and uses != Guiding.BACK
+    )
+    return replace(design, guiding=uses, resampling="stratified" if alike else design.resampling)
 
 
 def particle_count(given: int | None) -> int:

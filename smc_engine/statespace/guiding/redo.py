@@ -49,6 +49,7 @@ def _states(rows: Mapping[str, Array], steering: Steering, count: int) -> Array:
     return np.reshape(found, (len(found), count))
 
 
+@np.errstate(all="ignore")
 def _as_normal(state: FilterState, steering: Steering) -> list[float]:
     """The parameters of `cloud_calculus`. Rows that are not states are the heaviest particle's."""
     heaviest = int(state.log_weights.argmax())
