@@ -50,8 +50,8 @@ class Draws:
         return particles * min(2 * self.count, _MOST_WORK)
 
     def sample_size(self, particles: int) -> int:
-        """A larger N buys both more draws and more particles for each, since either leaves an error."""
-        usual = max(1, round(_IN_A_BATCH * math.sqrt(particles / DEFAULT_PARTICLES)))
+        """A larger N buys a few more draws, but mostly the particles for each that a hard step needs."""
+        usual = max(1, round(_IN_A_BATCH * (particles / DEFAULT_PARTICLES) ** 0.25))
         return ISLANDS * (self.count if self.count <= 2 * usual else usual)
 
     def spread(self, design: Design) -> Design:
