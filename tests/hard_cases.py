@@ -208,19 +208,48 @@ def growth(steps):
     )
 
 
-def mirrored(steps):
-    """Two modes of equal weight, each of which a guide would fit all but perfectly."""
+def mirrored(steps, passage=False):
+    """Two modes of like weight, each of which a guide would fit all but perfectly.
+
+    With a `passage`, the sign is known at first, and lost when the state touches 0.
+    """
     random = np.random.default_rng(9)
-    y = (3 + 0.05 * random.normal(size=steps).cumsum()) ** 2 + 0.5 * random.normal(size=steps)
-    model = ["x[0] ~ normal(0.5, 3)", "x[t] ~ normal(x[t-1], 0.05)", "y[t] ~ normal(x[t]^2, 0.5)"]
+    x = 3 + 0.05 * random.normal(size=steps).cumsum()
+    x, start, sd = (
+        (abs(np.linspace(-3, 2, steps)), (3, 0.1), 0.1) if passage else (x, (0.5, 3), 0.05)
+    )
+    y = x**2 + 0.5 * random.normal(size=steps)
+    model = [f"x[0] ~ normal{start}", f"x[t] ~ normal(x[t-1], {sd})", "y[t] ~ normal(x[t]^2, 0.5)"]
     return Hard(
         model,
         {},
         y,
         np.arange(-6, 6, 0.015),
-        lambda x: normal(x, 0.5, 3),
-        lambda new, old, t: normal(new, old, 0.05),
+        lambda x: normal(x, *start),
+        lambda new, old, t: normal(new, old, sd),
         lambda x, t: normal(y[t - 1], x**2, 0.5),
+    )
+
+
+def two_wells(steps):
+    """A state that seldom hops between -1 and 1, seen through much noise."""
+    random, x, y = np.random.default_rng(12), 1.0, []
+
+    def drift(x):
+        return x + 0.2 * (x - np.clip(x, -2, 2) ** 3)
+
+    for _ in range(steps):
+        x = drift(x) + 0.25 * random.normal()
+        y.append(x + 3 * random.normal())
+    move = "x[t] ~ normal(x[t-1] + 0.2 * (x[t-1] - min(max(x[t-1], -2), 2)^3), 0.25)"
+    return Hard(
+        ["x[0] ~ normal(1, 0.2)", move, "y[t] ~ normal(x[t], 3)"],
+        {},
+        y,
+        np.arange(-4, 4, 0.04),
+        lambda x: normal(x, 1, 0.2),
+        lambda new, old, t: normal(new, drift(old), 0.25),
+        lambda x, t: normal(y[t - 1], x, 3),
     )
 
 
@@ -236,4 +265,6 @@ HARD = {
     "leverage": leverage,
     "growth": growth,
     "mirrored": mirrored,
+    "passage": functools.partial(mirrored, passage=True),
+    "two wells": two_wells,
 }

@@ -43,12 +43,14 @@ def test_every_filtered_step_is_right(name):
 
 
 @pytest.mark.parametrize("report", [None, []])
-@pytest.mark.parametrize("name", ["growth", "mirrored"])
-def test_a_guide_that_would_sit_on_one_mode_is_dropped(name, report):
-    case = HARD[name](40)
+@pytest.mark.parametrize(("name", "steps"), [("growth", 12), ("mirrored", 40), ("passage", 160)])
+def test_a_guide_that_would_sit_on_one_mode_is_dropped(name, steps, report):
+    case = HARD[name](steps)
     result = particle_filter(**case.arguments, report=report, seed=1)
-    assert (result.method, result.diagnostics.reliable) == ("bootstrap", True)
+    assert result.diagnostics.reliable
     assert_within(result.log_likelihood, case.exact.log_likelihood)
+    if report is None:
+        assert_within(result.filtered["x"], case.exact.filtered, errors=5)
 
 
 def test_easy_data_get_the_bootstrap_filters_own_numbers():

@@ -42,7 +42,9 @@ def test_many_levels_at_once(kind, count):
         order = ascending if level <= 0.5 else ascending[::-1]
         tail = min(level, 1 - level)
         shares = np.diff(np.minimum(weights[order].cumsum() / weights.sum(), tail), prepend=0)
-        assert shortfall == pytest.approx((shares * values[order]).sum() / tail, rel=1e-7, abs=1e-10)
+        assert shortfall == pytest.approx(
+            (shares * values[order]).sum() / tail, rel=1e-7, abs=1e-10
+        )
 
 
 @pytest.mark.parametrize("law", [stats.norm(), stats.t(4), stats.expon()])

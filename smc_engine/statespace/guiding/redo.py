@@ -78,6 +78,7 @@ class Redo:
         self.run, self.method, self._series, self._steps_before = run, method, series, steps_before
         self._parameters = [run.theta[name] for name in method.step.parameters]
         self._body, self._searches = step_calculus(method, False), dict[tuple[bool, int], Search]()
+        self.log_concave = False  # as far as the latest search could see, so that it has one mode
         carried, update = len(method.carried), prepare_pass(method, run.design.shape)
         self._start = run.new_sweep(
             prepare_pass(method, Shape(), True).program, 0, carried, Stream.START
@@ -108,6 +109,7 @@ class Redo:
         found = search.find_only(np.random.default_rng([self.run.struct.key, step]), control)
         if found is None:
             return Found.SEVERAL_MODES
+        self.log_concave = self._body.linear and search.convex
         return Found.GUIDE if found and search.write(averagings, control) else Found.NO_MODE
 
     @property

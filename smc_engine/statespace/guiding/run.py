@@ -18,6 +18,7 @@ from smc_engine.kernels.lineages import WINDOW_STEPS
 from smc_engine.results import Array
 from smc_engine.runtime.control import UNLIMITED, Control, Cost
 from smc_engine.runtime.machines import first_fault
+from smc_engine.statespace import trouble
 from smc_engine.statespace.design import Design, Guiding
 from smc_engine.statespace.guiding import past as keeping
 from smc_engine.statespace.guiding.redo import Found, Redo
@@ -30,8 +31,10 @@ _FEW_BATCHES = 14 / 32  # the share of families left, at which to act before the
 _MISSED_SHARE = 0.01  # of the likelihood, that plain particles may find beyond the guided ones
 _REACH = 0.75  # from the middle of those, in units of their range
 _WHOLE_AVERAGINGS, _PART_AVERAGINGS = 3, 1  # more change the variance by little
-# An estimate is unbiased, so one that two plain pilots pass by this much has missed a mode.
-_PILOT_PARTICLES, _PILOT_MARGIN = 128, 3.0
+_PILOT_PARTICLES = 128  # for a model that looks log-concave. Any other gets a pilot of full size.
+# Estimates are unbiased, so a guided one has missed a mode if a plain pilot passes it by so many of
+# its errors or, where those do not hold, by this margin.
+_PILOT_ERRORS, _PILOT_MARGIN = 3.0, 3.0
 _PATIENCE = 3  # after so many failures in a row, tries become ever rarer
 # The steps that may be taken again, at first and for each new one: in all, and for the sake of `_CLEAN`.
 _ALLOWANCE, _CLEAN_ALLOWANCE = (4000, 50), (800, 1)
@@ -69,11 +72,11 @@ class _Ending(Enum):
 
 
 @dataclass(frozen=True)
-class _Rejected:
-    """The particles that a thin plain step made."""
+class _Witness:
+    """Plain particles, to check guided ones by."""
 
     states: Array
-    log_weights: Array  # relative to the likelihood before the step
+    log_weights: Array
     ess: float
 
 
@@ -165,39 +168,59 @@ class GuidedRun(FilterRun):
             rough = run.thin and run.latest_ess >= _SOUND.share * count
             return _Ending.ROUGH if rough else _Ending.FAILED
 
-    def _pilot(self, number: int, control: Control) -> float:
-        design = Design(
-            self.design.data, self.design.method, Shape(), _PILOT_PARTICLES, lenient=True
-        )
-        pilot = FilterRun(design, self.theta, self.struct.key ^ number, members=1)
-        pilot.start()
+    def _pilot_agrees(self, design: Design, number: int, control: Control) -> bool:
+        """Whether a plain run finds no more likelihood than the guided one, and none elsewhere."""
+        assert self.redo
+        pilot = FilterRun(design, self.theta, self.struct.key ^ number)
+        pilot.start(control)
         pilot.advance(design.data.steps, control)
-        self._opening = pilot.trace().opening
-        return -math.inf if pilot.failed else float(pilot.struct.log_likelihood)
+        trace = pilot.trace()
+        self._opening, theirs = trace.opening, trace.log_likelihood
+        if pilot.failed:
+            return True
+        sound = not trouble.assess(design, trace).wanted
+        excess, (states, log_weights) = (
+            theirs.value - self.struct.log_likelihood,
+            self.redo.states(pilot.cloud),
+        )
+        if excess > (_PILOT_ERRORS * theirs.se if sound else _PILOT_MARGIN):
+            return False
+        return not self._misses(
+            _Witness(states, log_weights, pilot.cloud.ess), pilot.cloud.log_total - excess
+        )
 
     def _guide_whole(self, control: Control) -> bool:
-        steps, quiet = self.design.data.steps, control.span(0, 0)
-        if not (self.redo and self._can_afford(self.redo.cost(steps, _WHOLE_AVERAGINGS), control)):
+        data, quiet = self.design.data, control.span(0, 0)
+        if not (
+            self.redo and self._can_afford(self.redo.cost(data.steps, _WHOLE_AVERAGINGS), control)
+        ):
             return False
-        if self.redo.search(None, steps, _WHOLE_AVERAGINGS, quiet) != Found.GUIDE:
+        if self.redo.search(None, data.steps, _WHOLE_AVERAGINGS, quiet) != Found.GUIDE:
             return False
-        sound = self._follow(None, steps, _SOUND, control) == _Ending.SOUND
-        pilots = (self._pilot(number, control.span(1, 1)) for number in (1, 2))
-        if sound and any(pilot < self.struct.log_likelihood + _PILOT_MARGIN for pilot in pilots):
+        count = _PILOT_PARTICLES if self.redo.log_concave else self.design.count
+        pilot = Design(data, self.design.method, Shape(), count, lenient=True)
+        if not self._can_afford(pilot.cost, control):
+            return False
+        # Chance alone may let a small pilot find more, but hardly two.
+        agreements = (
+            self._pilot_agrees(pilot, number, control.span(1, 1))
+            for number in (1, 2)[: 1 + self.redo.log_concave]
+        )
+        if self._follow(None, data.steps, _SOUND, control) == _Ending.SOUND and any(agreements):
             return True
         self.open_window(None)
         self.start(quiet)
         return False
 
-    def _misses(self, rejected: _Rejected, log_gain: float) -> bool:
+    def _misses(self, witness: _Witness, log_gain: float) -> bool:
         """Whether the plain particles found weight where no guided particle went."""
         assert self.redo
         guided, _ = self.redo.states(self.cloud)
         low, high = guided.min(axis=1)[:, None], guided.max(axis=1)[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
-            beyond = (abs(rejected.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
+            beyond = (abs(witness.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
         return bool(
-            np.logaddexp.reduce(rejected.log_weights[beyond]) > log_gain + math.log(_MISSED_SHARE)
+            np.logaddexp.reduce(witness.log_weights[beyond]) > log_gain + math.log(_MISSED_SHARE)
         )
 
     def _within(self, allowance: tuple[int, int], step: int, length: int = 0) -> bool:
@@ -208,7 +231,7 @@ class GuidedRun(FilterRun):
         origin: FilterState | None,
         now: FilterState,
         standard: _Standard,
-        rejected: _Rejected | None,
+        witness: _Witness | None,
         control: Control,
     ) -> _Ending:
         """Redo the steps from `origin` to the one after `now`."""
@@ -235,20 +258,20 @@ class GuidedRun(FilterRun):
             - now.log_likelihood
         )
         self.struct.log_likelihood_steps[entry] = log_gain
-        return _Ending.FAILED if rejected and self._misses(rejected, log_gain) else _Ending.SOUND
+        return _Ending.FAILED if witness and self._misses(witness, log_gain) else _Ending.SOUND
 
     def _go_back(self, now: FilterState, control: Control) -> bool:
         """Ever further, until the step after `now` is sound."""
         if not self.redo:
             return False
-        rejected = None if self.failed else _Rejected(*self.redo.states(self.spare), self.spare.ess)
-        ess = rejected.ess / self.design.count if rejected else 0
+        witness = None if self.failed else _Witness(*self.redo.states(self.spare), self.spare.ess)
+        ess = witness.ess / self.design.count if witness else 0
         # Where every step is thin, as under precise sensors, the filter soon forgets any error.
         routine = ess < _USUAL.share and 0 < self._record.last_repair == now.steps
         origins = keeping.origins(self._past, now)
         for standard in [_CLEAN] * (not routine) + [_FAIR] + [_SOUND] * (ess < _SOUND.share):
             for origin in origins[:]:
-                if (ending := self._try(origin, now, standard, rejected, control)) == _Ending.SOUND:
+                if (ending := self._try(origin, now, standard, witness, control)) == _Ending.SOUND:
                     return True
                 if ending == _Ending.FAILED:
                     origins = [other for other in origins if other is not origin]

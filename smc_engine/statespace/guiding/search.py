@@ -19,11 +19,13 @@ from smc_engine.statespace.run import FilterRun
 _FIRST_HORIZON, _GROWTH = 4, 3
 _ROUGHLY, _CLOSELY = 0.5, 1e-4  # what is left to gain, in log-density, on the way and at the end
 MAX_ITERATIONS = 60
+_ROUNDING = 1e-9  # of a curvature
 _USUAL_ITERATIONS = 12  # over the whole series, for estimates of work
 # Two searches found different modes if some noise differs by this many prior sds,
 _OTHER_MODE = 0.25
 _NEGLIGIBLE_COST = 20.0  # and a mode does not matter if it costs this much more at each such step
-_SCATTER = 1.5  # of the starts that look for other modes, in prior sds
+# Each noise of a start that looks for other modes is this many prior sds to one side or the other.
+_SCATTER_BEFORE, _SCATTER = 2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -133,11 +135,22 @@ class Search:
     def find_only(self, random: np.random.Generator, control: Control) -> bool | None:
         """As `find`, but None if a search from a random path or its opposite ends at another mode."""
         shapes = (1, self.head.noises), (self._steps, self.body.noises)
-        starts = [_SCATTER * random.standard_normal(shape) for shape in shapes]
+        starts = [
+            np.copysign(size, random.random(shape) - 0.5)
+            for size, shape in zip((_SCATTER_BEFORE, _SCATTER), shapes, strict=True)
+        ]
         others = [self._mode_from([sign * part for part in starts], control) for sign in (1, -1)]
         if not (mode := self._mode_from((0.0, 0.0), control)):
             return False
         return None if any(other and other.rivals(mode) for other in others) else True
+
+    @property
+    def convex(self) -> bool:
+        """Whether the observations' cost bends upwards in each variable, all along the path."""
+        size = self.body.noises + self.body.states
+        return bool(
+            (self.body.costs[: self.body.steps, : size * size : size + 1] > -_ROUNDING).all()
+        )
 
     def write(self, averagings: int, control: Control) -> bool:
         """Fill the tables with the guide around the mode. False if it has none."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.compiler.assembler import Program, assemble
-from smc_engine.compiler.graph import Graph, Node
+from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.guiding import Steering, expand
 from smc_engine.compiler.integrating.forward import fold
 from smc_engine.kernels.guides import EXPANSION_LANES
@@ -46,6 +46,7 @@ class Calculus:
     expanding: Program
     places: NDArray[np.int64]
     move_count: int
+    linear: bool  # whether the following states are affine in the variables
 
     @property
     def size(self) -> int:
@@ -128,6 +129,7 @@ def _calculus(
         expanding,
         places,
         len(moves),
+        linear=not set(ancestors(moves.values())).intersection(map(graph.input, variables)),
     )
 
 
