@@ -11,7 +11,6 @@ from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.guiding import Steer, Steering
 from smc_engine.kernels import runs
-from smc_engine.kernels.cloud import Cloud
 from smc_engine.kernels.runs import Stream
 from smc_engine.results import Array
 from smc_engine.runtime import cores
@@ -118,13 +117,11 @@ class Redo:
         table: Array = self._latest.body.guide
         return table
 
-    def states(self, cloud: Cloud) -> tuple[Array, Array]:
+    def states(self, values: Array, log_weights: Array) -> tuple[Array, Array]:
         """Those of the particles that have weight, and their log-weights."""
-        alive = cloud.log_weights > -np.inf
-        rows = dict(
-            zip(self.method.carried, cloud.values[: len(self.method.carried), alive], strict=True)
-        )
-        return _states(rows, self._body.steering, int(alive.sum())), cloud.log_weights[alive]
+        alive, carried = log_weights > -np.inf, self.method.carried
+        rows = dict(zip(carried, values[: len(carried), alive], strict=True))
+        return _states(rows, self._body.steering, int(alive.sum())), log_weights[alive]
 
     @contextmanager
     def following(self, origin: FilterState | None, control: Control) -> Iterator[None]:

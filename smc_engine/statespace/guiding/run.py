@@ -181,7 +181,7 @@ class GuidedRun(FilterRun):
         sound = not trouble.assess(design, trace).wanted
         excess, (states, log_weights) = (
             theirs.value - self.struct.log_likelihood,
-            self.redo.states(pilot.cloud),
+            self.redo.states(pilot.cloud.values, pilot.cloud.log_weights),
         )
         if excess > (_PILOT_ERRORS * theirs.se if sound else _PILOT_MARGIN):
             return False
@@ -215,7 +215,8 @@ class GuidedRun(FilterRun):
     def _misses(self, witness: _Witness, log_gain: float) -> bool:
         """Whether the plain particles found weight where no guided particle went."""
         assert self.redo
-        guided, _ = self.redo.states(self.cloud)
+        values = self.struct.history[self.entry] if self.design.history else self.cloud.values
+        guided, _ = self.redo.states(values, self.cloud.log_weights)
         low, high = guided.min(axis=1)[:, None], guided.max(axis=1)[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
             beyond = (abs(witness.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
@@ -264,7 +265,13 @@ class GuidedRun(FilterRun):
         """Ever further, until the step after `now` is sound."""
         if not self.redo:
             return False
-        witness = None if self.failed else _Witness(*self.redo.states(self.spare), self.spare.ess)
+        witness = (
+            None
+            if self.failed
+            else _Witness(
+                *self.redo.states(self.spare.values, self.spare.log_weights), self.spare.ess
+            )
+        )
         ess = witness.ess / self.design.count if witness else 0
         # Where every step is thin, as under precise sensors, the filter soon forgets any error.
         routine = ess < _USUAL.share and 0 < self._record.last_repair == now.steps
