@@ -25,7 +25,7 @@ Keys = Annotated[Any, types.CPointer(types.uint64)]
 Key = Annotated[Any, types.uint64]
 
 CACHE_LINE = 64
-_NO_BYTES: Any = ctypes.c_char * 0
+_word_at = ctypes.c_size_t.from_address
 
 
 def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -37,12 +37,8 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDAr
 
 
 def _address(array: NDArray[Any]) -> int:
-    # `array.ctypes` takes four times as long, which shows in a small request.
-    return (
-        ctypes.addressof(_NO_BYTES.from_buffer(array))
-        if array.flags.writeable
-        else array.ctypes.data
-    )
+    """The `data` field of NumPy's `PyArrayObject`. `array.ctypes` would show in a small request."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 class StructType(types.Type):  # type: ignore[misc]
@@ -85,6 +81,8 @@ class Struct:
         layout = [(name, words.get(kind, ctypes.c_uint64)) for name, kind in fields.items()]
         cls.compiled_type = StructType(f"{cls.__module__}.{cls.__name__}", fields)
         cls._elements = {name: _element(kind) for name, kind in fields.items()}
+        for name in (name for name, element in cls._elements.items() if element is None):
+            setattr(cls, name, property(operator.attrgetter(f"_words.{name}")))
         padding = ("_padding", ctypes.c_char * CACHE_LINE)
         cls._layout = type(cls.__name__, (ctypes.Structure,), {"_fields_": [*layout, padding]})
 

@@ -82,7 +82,7 @@ class Data:
         observed = self.table[1 : 1 + len(self.observed), : self.steps]
         return np.equal(observed, observed)
 
-    @property
+    @functools.cached_property
     def gaps(self) -> frozenset[str]:
         """The observed columns that lack a value somewhere."""
         if np.count_nonzero(self.present) == self.present.size:

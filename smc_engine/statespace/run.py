@@ -204,8 +204,13 @@ class FilterRun:
         return Window(ends, shares, gains, lineages.closed_squares)
 
     def _log_likelihood_steps(self, first: int) -> Array:
-        seen = self.design.data.present[:, first : self.entry].any(axis=0)
-        return np.where(seen, self.struct.log_likelihood_steps[first : self.entry], 0.0)
+        steps: Array = self.struct.log_likelihood_steps[first : self.entry]
+        data = self.design.data
+        return (
+            np.where(data.present[:, first : self.entry].any(axis=0), steps, 0.0)
+            if data.gaps
+            else steps
+        )
 
     def _log_likelihood(self) -> float:
         """A running sum, so that a series gives the same total whole and in parts."""
@@ -237,6 +242,8 @@ class FilterRun:
 
     def advance(self, until: int, control: Control = UNLIMITED) -> None:
         """Take the series' steps up to entry `until`, or up to one that fails or is thin."""
+        if self.entry >= until:
+            return
         behind = min(0, self.entry)  # a run that has gone back may stand before entry 0
 
         def work(team: Team, first: int, end: int) -> int | None:

@@ -1,5 +1,6 @@
 """What else can be wrong with a filter's answer: its summaries, or the series' unit."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from smc_engine.compiler.lowering import build_step
+from smc_engine.compiler.step import Step
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import UNLIMITED
@@ -50,14 +52,24 @@ def drawing_problems(groups: Mapping[str, Mapping[str, Summary]], draws: int) ->
     return [*few, *summary_problems(groups, draws or np.inf)]
 
 
-def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
-    """The observed values of each variable that the model centres on zero, as it does returns."""
-    for site in build_step(data.model, data.observed).observed:
+@functools.lru_cache(maxsize=32)
+def _centred(step: Step) -> list[str]:
+    names = []
+    for site in step.observed:
         assert site.law
         arguments = dict(zip(site.law.parameters, site.arguments, strict=True))
-        centre, column = arguments.get("mean", arguments.get("loc")), data.columns[site.name]
-        if centre and centre.is_literal(0) and site.law.support[0] == "-inf":
-            yield site.name, column[~np.isnan(column)]
+        centre = arguments.get("mean", arguments.get("loc"))
+        names += [site.name] * bool(
+            centre and centre.is_literal(0) and site.law.support[0] == "-inf"
+        )
+    return names
+
+
+def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
+    """The observed values of each variable that the model centres on zero, as it does returns."""
+    for name in _centred(build_step(data.model, data.observed)):
+        column = data.columns[name]
+        yield name, column[~np.isnan(column)]
 
 
 def price_problems(data: Data) -> Iterator[Problem]:
