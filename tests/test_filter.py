@@ -222,6 +222,9 @@ def test_prices_and_the_wrong_unit_are_pointed_out(post):
     assert "looks_like_prices" in codes(
         post("filter", theta=VOLATILITY, series=prices.tolist(), seed=1)
     )
+    prices[40] = -1
+    stray = post("filter", theta=VOLATILITY, series=prices.tolist(), seed=1)
+    assert "looks_like_prices" in codes(stray)
     for factor in 0.01, 100:
         assert "scale_mismatch" in codes(
             post("filter", theta=VOLATILITY, series=list(factor * RETURNS), seed=1)

@@ -21,6 +21,7 @@ from smc_engine.statespace.trouble import too_few
 
 _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
+_STRAY_SHARE = 0.04  # of prices that may be mistyped as 0 or less; one in 25 steps
 
 
 def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) -> Iterator[Problem]:
@@ -74,13 +75,15 @@ def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
 
 def price_problems(data: Data) -> Iterator[Problem]:
     for name, values in centred_columns(data):
-        if len(values) >= 3 and values.min() > 0:
-            steady = np.median(np.abs(np.diff(np.log(values)))) < 0.05
+        positive = values[values > 0]
+        if len(positive) >= max(3, (1 - _STRAY_SHARE) * len(values)):
+            steady = np.median(np.abs(np.diff(np.log(positive)))) < 0.05
             if len(values) >= 20 or (steady and np.ptp(values) > 0):
                 yield Problem(
                     "looks_like_prices",
-                    f"Every {name} is positive, but the model centres it on zero. If these are prices, "
-                    "use their percent log-returns, 100 × log(price / previous price).",
+                    f"{'Every' if len(positive) == len(values) else 'Nearly every'} {name} is positive, but "
+                    "the model centres it on zero. If these are prices, use their percent log-returns, "
+                    "100 × log(price / previous price).",
                 )
 
 
