@@ -71,3 +71,24 @@ def test_a_job_fails_clearly_if_it_is_too_new_or_kills_its_workers(tmp_path):
         jobs = api.get("/v1/jobs?limit=2").json()["jobs"]
         codes = [api.ended(job["id"])["error"]["code"] for job in jobs]
     assert codes == ["unsupported_job", "too_many_attempts"]
+
+
+def test_a_worker_that_died_while_handing_out_shares_is_followed_by_another(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database:
+        database.executescript((FIXTURES / "jobs-2.sql").read_text())
+        # The batch's own workflow had not returned, and its third child was not enqueued yet.
+        database.executescript(
+            """
+            UPDATE smc_workers SET alive_until = 0;
+            CREATE TEMP TABLE batch AS SELECT id FROM smc_jobs WHERE task = 'batch';
+            UPDATE workflow_status SET status = 'PENDING' WHERE workflow_uuid IN batch;
+            DELETE FROM workflow_output WHERE workflow_uuid IN batch;
+            DELETE FROM operation_outputs WHERE function_id = 3;
+            DELETE FROM workflow_input WHERE workflow_uuid LIKE '%.2';
+            DELETE FROM workflow_status WHERE workflow_uuid LIKE '%.2';
+            """
+        )
+    with serving(data_dir=tmp_path, job_retention_seconds=1e10) as server, Api(server) as api:
+        (job,) = (job["id"] for job in api.get("/v1/jobs").json()["jobs"] if job["task"] == "batch")
+        assert api.ended(job)["status"] == "succeeded"
+        assert logged([server.log], "share started", job) == {1: 1, 2: 1}

@@ -13,7 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, error
 
-# Pending jobs are stored under these names, so a change to any of them strands those jobs.
+# Pending jobs are stored under these names, so a change to any of them strands those jobs. A job's
+# workflow takes its id alone, so that an older worker can read the job and refuse it.
 _APPLICATION, _VERSION, _JOB, _SHARE, _QUEUE = "smc", "1", "job", "share", "jobs"
 _POLL_SECONDS = 0.25
 _LAST_PLACE = 2**31 - 1
@@ -58,16 +59,18 @@ class Queue:
         DBOS.migrate(self._url)
 
     def enqueue(self, connection: sa.Connection, job_id: str, place: int) -> None:
-        self._client.enqueue_in_transaction(
-            connection, _options(_JOB, job_id, place), job_id, place
-        )
+        self._client.enqueue_in_transaction(connection, _options(_JOB, job_id, place), job_id)
 
     def listen(
-        self, worker: str, run_job: Callable[[str], int], run_share: Callable[[str, int], bool]
+        self,
+        worker: str,
+        run_job: Callable[[str], tuple[int, int]],
+        run_share: Callable[[str, int], bool],
     ) -> None:
         """From now on, deliver one job or share at a time.
 
-        `run_job` returns a number of shares to deliver, and `run_share` whether any is still wanted.
+        `run_job` returns the number of shares to deliver and their place in the queue. `run_share`
+        returns whether the others are still wanted.
         """
         self.close()
         DBOS(
@@ -85,8 +88,9 @@ class Queue:
 
         # The worker counts attempts itself, so that an orderly restart is not one.
         @DBOS.workflow(name=_JOB, max_recovery_attempts=None)
-        def job(job_id: str, place: int = 1) -> None:
-            for number in range(run_job(job_id)):
+        def job(job_id: str) -> None:
+            count, place = run_job(job_id)
+            for number in range(count):
                 _enqueue_child(job_id, number, place)
             self._wake_soon()
 

@@ -61,9 +61,14 @@ class Shares:
     def __init__(self, engine: sa.Engine, worker: str) -> None:
         self._engine, self._worker = engine, worker
 
-    def count(self, job_id: str) -> int:
+    def count_and_place(self, job_id: str) -> tuple[int, int] | None:
+        """None unless the job is spread."""
+        select = sa.select(sa.func.count(), JOBS.c.number).join_from(JOBS, SHARES)
         with self._engine.connect() as connection:
-            return connection.scalar(sa.select(sa.func.count()).where(SHARES.c.id == job_id)) or 0
+            row = connection.execute(
+                select.where(JOBS.c.id == job_id).group_by(JOBS.c.number)
+            ).first()
+        return (row[0], row[1]) if row else None
 
     def create(self, job_id: str, budget: Budget, shares: Sequence[range]) -> None:
         """From now on, workers hold the job's shares, and none holds the job."""

@@ -79,11 +79,11 @@ class Worker:
         self._planned: _Planned | None = None  # spares each share the reading of the request
         self._stopping = threading.Event()
 
-    def run_job(self, job_id: str) -> int:
-        """The number of shares that are left to deliver."""
+    def run_job(self, job_id: str) -> tuple[int, int]:
+        """The number of shares that are left to deliver, and the job's place in the queue."""
         with self._running(job_id, None) as run:
-            if count := run.patiently(lambda: self._shares.count(job_id)):
-                return count  # the worker that cut them died while it handed them out
+            if spread := run.patiently(lambda: self._shares.count_and_place(job_id)):
+                return spread  # the worker that cut them died while it handed them out
             if job := run.patiently(lambda: self._ledger.begin(job_id)):
                 self._runs.append(run)
                 started = time.perf_counter()
@@ -92,9 +92,9 @@ class Worker:
                 outcome = _or_problem(job.id, lambda: self._compute_or_cut(run, job))
                 if isinstance(outcome, int):
                     logger.info("job spread", extra=fields(job_id=job.id, shares=outcome))
-                    return outcome
+                    return outcome, job.number
                 self._finish(run, outcome, seconds=round(time.perf_counter() - started, 3))
-        return 0
+        return 0, 0
 
     def run_share(self, job_id: str, number: int) -> bool:
         """Whether the job goes on."""
