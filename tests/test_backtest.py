@@ -5,13 +5,15 @@ import io
 import json
 import math
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from smc_engine import Control, LimitError, backtest, particle_filter, simulate
+from smc_engine import Control, LimitError, backtest, batch, fit, particle_filter, simulate
+from smc_engine.studies import refits
 from smc_engine.studies.coverage import judge
 from tests.oracles import VOLATILITY
 
@@ -26,10 +28,10 @@ def test_each_forecast_is_that_of_the_last_fit_on_its_window(window):
     series = NOISE.copy()
     series[[5, 30]] = np.nan
     result = backtest(MEAN, series, method="mle", first=12, window=window, refit_every=17, seed=1)
-    assert [fit.step for fit in result.fits] == [12, 29, 46]
+    assert [own.step for own in result.fits] == [12, 29, 46]
     means = [np.nanmean(series[:step][-(window or step) :]) for step in (12, 29, 46)]
     law = stats.norm(np.r_[np.full(12, np.nan), np.repeat(means, 17)[:48]])
-    assert [fit.theta["mu"] for fit in result.fits] == pytest.approx(means, abs=1e-3)
+    assert [own.theta["mu"] for own in result.fits] == pytest.approx(means, abs=1e-3)
     predicted = result.predicted["y"]
     np.testing.assert_allclose(predicted.quantiles[0.05], law.ppf(0.05), atol=1e-3)
     np.testing.assert_allclose(predicted.pit, law.cdf(series), atol=1e-3)
@@ -38,6 +40,23 @@ def test_each_forecast_is_that_of_the_last_fit_on_its_window(window):
         test = result.coverage["y"][level]
         assert (test.count, test.expected, test.exceptions) == (47, 47 * 0.05, beyond.sum())
     assert result.diagnostics.reliable
+
+
+def test_a_fit_that_climbs_from_the_last_one_finds_what_it_would_alone(monkeypatch):
+    theta = {"omega": 0.1, "alpha": 0.2, "beta": 0.7}
+    series, starts = simulate("garch", theta, T=540, seed=1).series["y"], []
+
+    def watched(**fields):
+        starts.append(fields["start"])
+        return fit.plan(**fields)
+
+    plan = backtest.plan("garch", series, method="mle", window=400, seed=1)
+    monkeypatch.setattr(refits, "fit", SimpleNamespace(plan=watched))
+    fits = plan.run().fits
+    assert starts == [None, *(own.theta for own in fits[:4]), None, fits[5].theta]
+    for own in fits[4], fits[6]:
+        alone = fit("garch", series[own.step - 400 : own.step], method="mle", seed=1)
+        assert own.theta == pytest.approx(alone.theta, abs=1e-3)
 
 
 def test_a_posteriors_forecast_includes_the_uncertainty_of_theta():
@@ -74,6 +93,17 @@ def test_a_later_observation_changes_no_earlier_forecast(fields, value):
         )
         for level, own in member.items() if isinstance(member, dict) else [(None, member)]:
             np.testing.assert_equal(own[:known], (theirs[level] if level else theirs)[:known])
+
+
+def test_a_shock_that_calls_for_more_particles_changes_no_earlier_forecast():
+    model = [*COUNTS[:2], "n[t] ~ poisson(exp(x[t]))", "y[t] ~ poisson(n[t] + 0.1)"]
+    calm = np.ones(30)
+    shocked = np.where(np.arange(30) == 25, 20, calm)
+    assert particle_filter(model, series=shocked, seed=1).N > 10_000
+    one, other = (backtest(model, y, first=20, quantiles=[], seed=1) for y in (calm, shocked))
+    np.testing.assert_equal(one.predicted["y"].mean[:26], other.predicted["y"].mean[:26])
+    (problem, *_) = other.diagnostics.problems
+    assert (one.diagnostics.reliable, other.diagnostics.reliable, problem.step) == (True, False, 26)
 
 
 def test_the_tests_match_values_worked_out_by_hand():
@@ -189,10 +219,11 @@ def test_the_table_and_the_frame_have_a_row_for_each_step(client):
 def test_a_problem_names_its_window_and_its_step_in_the_whole_series(refuse):
     model = ["x[t] ~ normal(0, 1)", "y[t] ~ uniform(x[t] - 1, x[t] + 1)"]
     series = [0.0] * 44 + [1e6] + [0.0] * 15
-    problem = refuse("backtest", model=model, series=series, N=1000, **STEPWISE)
+    days = [f"day {step}" for step in range(1, 61)]
+    problem = refuse("backtest", model=model, series=series, index=days, N=1000, **STEPWISE)
     assert (problem["code"], problem["step"]) == ("particle_collapse", 45)
     assert "steps 26 to 40" in problem["detail"]
-    assert "t = 45" in problem["detail"]
+    assert "step 45 (day 45)" in problem["detail"]
     (rough,) = backtest(model, [0.0] * 60, N=100, quantiles=[], **STEPWISE).diagnostics.problems
     assert rough.message.startswith("In 2 of 2 window(s), first in the window of steps 6 to 20")
 
@@ -213,3 +244,18 @@ def test_a_problem_names_its_window_and_its_step_in_the_whole_series(refuse):
 )
 def test_bad_input_names_its_cause(refuse, fields, cause):
     assert cause in refuse("backtest", **{"model": MEAN, "series": [1, 2, 3, 4]} | fields)["detail"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"series": [1, None, None], "first": 1, "quantiles": []},
+        {"series": [1, 2], "index": ["2024-01-01", "2024-01-01"], "quantiles": [0.5]},
+        {"model": ["a in 1..5", "y[t, a] ~ poisson(a)"], "series": [[1, 2, 3, 4, 5]] * 3},
+    ],
+)
+def test_an_awkward_backtest_has_a_table_and_a_picture_also_in_a_batch(fields):
+    fields = {"model": MEAN, "method": "mle"} | fields
+    for result in backtest(**fields), batch("backtest", fields, {"a": {}}):
+        assert len(result.to_frame()) == len(fields["series"])
+        result.plot().savefig(io.BytesIO(), format="svg")

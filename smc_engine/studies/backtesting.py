@@ -80,12 +80,8 @@ def _problems(refits: Sequence[Refit], pieces: Sequence[Piece]) -> Iterator[Prob
             found[problem.code, problem.spoils].setdefault(refit, problem)
     for windows in found.values():
         refit, problem = next(iter(windows.items()))
-        yield replace(
-            problem,
-            message=f"In {len(windows):,} of {len(refits):,} window(s), first in {refit}: "
-            + problem.message,
-            step=problem.step and problem.step + refit.start,
-        )
+        where = f"In {len(windows):,} of {len(refits):,} window(s), first in {refit}"
+        yield replace(problem, message=f"{where}: {problem.message}")
 
 
 def _coverage(
@@ -115,8 +111,9 @@ def _refits(data: Data, first: int, window: int | None, every: int) -> list[Refi
     ]
 
 
-def _budget(forecaster: Forecaster, refits: Sequence[Refit]) -> tuple[Budget, float]:
+def _budget(forecaster: Forecaster, chains: Sequence[Sequence[Refit]]) -> tuple[Budget, float]:
     """Also the most memory that a refit needs. Those between the ends are not planned yet."""
+    refits = [refit for chain in chains for refit in chain]
     ends, costs = [refits[0], max(refits, key=lambda refit: refit.stop - refit.start)], []
     for refit in ends:
         with blaming(str(refit)):
@@ -130,6 +127,7 @@ def _budget(forecaster: Forecaster, refits: Sequence[Refit]) -> tuple[Budget, fl
     variables = len(data.roles.observed) + len(forecaster.computed)
     numbers = data.steps * (2 + variables * (4 + len(_BY_LEVEL) * len(forecaster.levels)))
     numbers += len(refits) * (_PIECE_NUMBERS * variables + len(data.model.parameters))
+    seconds = np.add.reduceat(seconds, range(0, len(refits), len(chains[0])))
     budget = Budget(seconds.tolist(), Cost(2e-7 * numbers, RESULT_BYTES * numbers))
     return budget, max(cost.bytes for cost in costs)
 
@@ -207,12 +205,13 @@ def backtest(
     refits, levels = _refits(data, origin, window, every), check_levels(quantiles)
     computed = predicted_variables(data)[len(data.roles.observed) :]
     forecaster = Forecaster(windows, fixed, fitting, N, levels, computed, choose_seed(seed))
-    budget, memory = _budget(forecaster, refits)
+    budget, memory = _budget(forecaster, chains := forecaster.chains(refits, every))
 
     def plan(number: int) -> Plan[Piece]:
-        return Plan(Cost(budget.seconds[number], memory), partial(forecaster.run, refits[number]))
+        return Plan(Cost(budget.seconds[number], memory), partial(forecaster.run, chains[number]))
 
-    def join(pieces: Sequence[Piece], _: object) -> BacktestResult:
+    def join(parts: Sequence[Piece], _: object) -> BacktestResult:
+        pieces = [piece for part in parts for piece in part["refits"]]
         made = [forecast for piece in pieces for forecast in piece["forecasts"]]
         predicted = {
             name: _summary(origin, levels, [own["predicted"][name] for own in made])

@@ -18,7 +18,11 @@ Piece: TypeAlias = Mapping[str, Any]
 
 
 def beside(control: Control, others: Cost) -> Control:
-    """For a part of a computation, whose claims come on top of those of the `others`."""
+    """For a part whose claims come on top of those of the `others`.
+
+    Unlike with `Control.beside`, it is told the whole limits. A method that sizes itself by them then
+    gives the answer that it would give alone, whichever parts ran before it.
+    """
     return replace(control, on_claim=lambda cost: control.claim(cost + others))
 
 

@@ -1,4 +1,4 @@
-"""One part of a backtest: a fit on the past, and the forecasts made with it until the next."""
+"""One part of a backtest: a few fits on the past, each with its forecasts until the next."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from smc_engine.errors import SmcError
-from smc_engine.fitting import fit
+from smc_engine.fitting import Fit, fit
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import Control, Cost, Plan
 from smc_engine.runtime.seeds import SEED_LIMIT, key_for
 from smc_engine.statespace.design import DEFAULT_PARTICLES
 from smc_engine.statespace.filtering import FilterResult, particle_filter
-from smc_engine.studies.parts import Piece, beside, blaming, metered
+from smc_engine.studies.parts import Piece, beside, blaming, concerns_the_whole, metered
 from smc_engine.studies.planning import REQUEST_SECONDS
 from smc_engine.studies.windows import Windows
 
@@ -24,7 +24,10 @@ Result = TypeVar("Result")
 _HARMLESS_IN_A_FIT = ("on_boundary", "not_identified")
 # A computed variable is known once the row is seen, if its sd has shrunk by this much.
 _KNOWN = 1e-6
-_LABEL_SECONDS = 5e-6  # of a row, each time that a window is cut out and checked
+# Where windows share nine tenths of their rows, a maximum is climbed to from the one before, which
+# spares the search. Every fifth is searched for anew: no lesser peak is followed for long, and
+# chains of five can run apart.
+_CHAIN, _LEAST_SHARED = 5, 0.9
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,15 @@ class Refit:
 class _Stages:
     """Runs plans in turn. Each claims its cost on top of what those before it took."""
 
-    def __init__(self, control: Control) -> None:
-        self._control, self._spent, self._done = control, 0.0, 0.0
+    def __init__(self, control: Control, spent: float) -> None:
+        self._control, self.spent, self._done = control, spent, 0.0
 
     def run(self, plan: Plan[Result], share: float) -> Result:
         """It takes `share` of the progress that is left."""
         until = self._done + share * (1 - self._done)
-        part = beside(self._control.span(self._done, until), Cost(self._spent, 0))
+        part = beside(self._control.span(self._done, until), Cost(self.spent, 0))
         result, seconds = metered(plan, part)
-        self._spent, self._done = self._spent + seconds, until
+        self.spent, self._done = self.spent + seconds, until
         return result
 
 
@@ -82,11 +85,34 @@ class Forecaster:
     def _seed(self, refit: Refit, purpose: int) -> int:
         return key_for(self.seed, refit.origin, purpose) % SEED_LIMIT
 
-    def _fit(self, refit: Refit) -> Plan[Any]:
-        request = self.windows.request(refit.start, refit.origin)
-        return fit.plan(
-            **request, **self.fitting or {}, theta=self.theta, seed=self._seed(refit, 0)
-        )
+    def chains(self, refits: Sequence[Refit], every: int) -> list[Sequence[Refit]]:
+        """The parts of a backtest."""
+        fitting, rows = self.fitting or {}, refits[0].origin - refits[0].start
+        searches = fitting.get("method") == "mle" and fitting["start"] is None
+        size = _CHAIN if searches and rows - every >= _LEAST_SHARED * rows else 1
+        return [refits[first : first + size] for first in range(0, len(refits), size)]
+
+    def _fit(self, refit: Refit, **changes: Any) -> Plan[Fit]:
+        fields = {
+            **self.windows.request(refit.start, refit.origin),
+            **(self.fitting or {}),
+            **changes,
+        }
+        return fit.plan(**fields, theta=self.theta, seed=self._seed(refit, 0))
+
+    def _fitted(self, refit: Refit, last: Fit | None, stages: _Stages) -> Fit:
+        """Only a sound maximum is a start, and only a sound one is taken from it."""
+        if last and last.diagnostics.reliable:
+            start = {name: value for name, value in last.theta.items() if name not in self.theta}
+            try:
+                climbed = stages.run(self._fit(refit, start=start), share=0.5)
+            except SmcError as error:  # the new rows may rule the start out
+                if concerns_the_whole(error):
+                    raise
+            else:
+                if climbed.diagnostics.reliable:
+                    return climbed
+        return stages.run(self._fit(refit), share=0.6)
 
     def _filter(self, refit: Refit, stop: int, **fields: Any) -> Plan[FilterResult]:
         request = self.windows.request(refit.start, stop)
@@ -97,7 +123,6 @@ class Forecaster:
         return {"predict": True, "quantiles": self.levels, "report": self.computed}
 
     def _averaging(self, draws: Mapping[str, Array]) -> dict[str, Any]:
-        """N is given, since a filter that chose it would look at the rows that are to come."""
         return self._predicting | {"draws": draws, "N": self.particles or DEFAULT_PARTICLES}
 
     def cost(self, refit: Refit) -> Cost:
@@ -118,16 +143,23 @@ class Forecaster:
             whole = self._filter(refit, refit.stop, **plain, **self._predicting).cost
             share = (refit.stop - refit.origin) / (refit.stop - refit.start)
             costs.append(Cost(share * whole.seconds, whole.bytes))
-        planning = 3 * (REQUEST_SECONDS + _LABEL_SECONDS * (refit.stop - refit.start))
+        planning = 3 * REQUEST_SECONDS
         return Cost(planning + sum(c.seconds for c in costs), max(c.bytes for c in costs))
 
-    def run(self, refit: Refit, control: Control) -> Piece:
-        try:
+    def run(self, chain: Sequence[Refit], control: Control) -> Piece:
+        pieces, fitted, spent = [], None, 0.0
+        for number, refit in enumerate(chain):
+            stages = _Stages(control.span(number / len(chain), (number + 1) / len(chain)), spent)
             with blaming(f"{refit}, or the {refit.stop - refit.origin} after it"):
-                return self._run(refit, _Stages(control))
-        except SmcError as error:
-            error.step = error.step and error.step + refit.start
-            raise
+                try:
+                    fitted = self._fitted(refit, fitted, stages) if self.fitting else None
+                    pieces.append(self._piece(refit, fitted, stages))
+                except SmcError as error:
+                    error.detail = self.windows.retold(error.detail, refit.start)
+                    error.step = error.step and error.step + refit.start
+                    raise
+            spent = stages.spent
+        return {"refits": pieces}
 
     def _stretches(self, refit: Refit) -> list[Refit]:
         """Cut where a column has its first gap, which can change how a whole run is computed."""
@@ -136,11 +168,10 @@ class Forecaster:
         cuts = [refit.origin, *sorted(row for row in gaps if row > refit.origin), refit.stop]
         return [Refit(refit.start, *rows) for rows in pairwise(cuts)]
 
-    def _run(self, refit: Refit, stages: _Stages) -> Piece:
+    def _piece(self, refit: Refit, fitted: Fit | None, stages: _Stages) -> Piece:
         theta, draws = self.theta, None
         problems: list[Problem] = []
-        if self.fitting:
-            fitted = stages.run(self._fit(refit), share=0.6)
+        if fitted:
             theta, draws = fitted.theta, fitted.draws
             problems += [
                 replace(problem, spoils=problem.spoils and problem.code not in _HARMLESS_IN_A_FIT)
@@ -151,7 +182,13 @@ class Forecaster:
             forecast, found = self._forecast(stretch, theta, draws, stages)
             forecasts.append(forecast)
             problems += found
-        return {"theta": dict(theta), "forecasts": forecasts, "problems": [*map(vars, problems)]}
+        retold = [
+            vars(problem)
+            | {"message": self.windows.retold(problem.message, refit.start)}
+            | {"step": problem.step and problem.step + refit.start}
+            for problem in problems
+        ]
+        return {"theta": dict(theta), "forecasts": forecasts, "problems": retold}
 
     def _forecast(
         self,
@@ -160,6 +197,8 @@ class Forecaster:
         draws: Mapping[str, Array] | None,
         stages: _Stages,
     ) -> tuple[Piece, Sequence[Problem]]:
+        """No run that covers the coming rows may choose its own N, since it would look at them."""
+        settled = 0  # the states have recovered from any trouble up to this step
         if draws:
             plan = self._filter(refit, refit.stop, theta=theta, **self._averaging(draws))
             result, added = stages.run(plan, share=0.9), 0.0
@@ -168,7 +207,11 @@ class Forecaster:
             quiet = {"theta": theta, "N": self.particles, "report": (), "checkpoint": True}
             past = stages.run(self._filter(refit, refit.origin, **quiet), share=0.7)
             coming = self.windows.rows(refit.origin, refit.stop) | self._predicting
-            result = stages.run(particle_filter.plan(**coming, resume=past.checkpoint), share=0.9)
+            result = stages.run(
+                particle_filter.plan(**coming, N=past.N, resume=past.checkpoint), share=0.9
+            )
+            if all(last < past.T for _, last in past.diagnostics.unreliable_steps):
+                settled = past.T
             added = result.log_likelihood.se**2 - past.log_likelihood.se**2
         rows = refit.stop - refit.origin
         assert result.predicted
@@ -178,4 +221,4 @@ class Forecaster:
             "log_scores": result.log_likelihood_steps[-rows:],
             "added_variance": added,
             "mean_variance": result.log_likelihood.se**2 * rows / (refit.stop - refit.start),
-        }, result.diagnostics.problems
+        }, [p for p in result.diagnostics.problems if not p.step or p.step > settled]

@@ -14,6 +14,7 @@ from smc_engine.statespace.inputs import Data, Index, Series
 
 # A comment, a subscript that begins with t, or t as a number.
 _TIME = re.compile(r"#.*|\b(\w+)\s*\[\s*t\b|\bt\b")
+_STEPS = re.compile(r"\bsteps? [0-9]{1,12}(?:(?:, | to )[0-9]{1,12})*\b")
 
 
 def shifted(model: Model, steps: int) -> str:
@@ -46,16 +47,24 @@ class Windows:
         return cls(model, data, columns.entry_columns(model, named, "series"), roomy)
 
     def rows(self, start: int, stop: int) -> dict[str, Any]:
-        """Arguments for the rows in range(start, stop). Their labels tell messages the true `t`."""
-        steps, index = self.data.steps, self.data.index
+        """Arguments for the rows in range(start, stop)."""
+        steps = self.data.steps
         series = {
             name: column[start * len(column) // steps : stop * len(column) // steps]
             for name, column in self.given.items()
         }
-        named = [
-            f"t = {row + 1}" + (f", {index[row]}" if index else "") for row in range(start, stop)
-        ]
-        return {"series": series, "index": named if start or index else None, "limits": self.limits}
+        return {"series": series, "limits": self.limits}
+
+    def retold(self, message: str, start: int) -> str:
+        """A message about the rows from `start` on, with the whole series' steps and labels."""
+
+        def replacement(found: re.Match[str]) -> str:
+            text = re.sub("[0-9]+", lambda number: str(start + int(number[0])), found[0])
+            alone = text.removeprefix("step ")
+            known = alone.isdigit() and 0 < int(alone) <= self.data.steps
+            return self.data.describe(int(alone) - 1) if known else text
+
+        return _STEPS.sub(replacement, message)
 
     def request(self, start: int, stop: int) -> dict[str, Any]:
         return {"model": shifted(self.model, start), **self.rows(start, stop)}
