@@ -113,6 +113,8 @@ def _follow(
         count=unit * math.ceil(particles / unit) if method.noisy else unit,
         tracking=False,
     )
+    if filtering.method.noisy and design.count > unit:  # heavier particles get more of the copies
+        design = replace(design, resampling="systematic", ess_threshold=1)
     rows = (*reported, *map(running_sum, summed))
     return Stage.of(design, particles, rows, (), filtering.shape.levels)
 
