@@ -28,10 +28,13 @@ def calibrate(name: str, series: int, steps: int, ess: int, first: int) -> None:
             simulated = smc_engine.simulate(name, truth, steps, seed=seed).series
             result = smc_engine.fit(name, simulated, ess=ess, seed=seed)
         except smc_engine.SmcError as error:
+            print(f"  seed {seed}, {truth}: {error.detail}", flush=True)
             outcomes[f"refused ({error.code})"] += 1
             continue
         spoiling = [problem.code for problem in result.diagnostics.problems if problem.spoils]
         outcomes[f"unreliable ({', '.join(sorted({*spoiling}))})" if spoiling else "reliable"] += 1
+        if spoiling:
+            print(f"  seed {seed}, {truth}: {spoiling}", flush=True)
         assert result.draws
         ranks.append([np.mean(result.draws[own] < value) for own, value in truth.items()])
     seconds = (time.process_time() - started) / series

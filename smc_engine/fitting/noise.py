@@ -16,8 +16,9 @@ from smc_engine.fitting.proposals import Sample
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Problem
 
-# The variance of the log-likelihood that gives the most effective draws for the work.
-_BEST_VARIANCE = {"sqmc": 0.28, "guided": 0.3}
+# The variance of the log-likelihood that gives the most effective draws for the work. Most of a
+# guided run's work is on its guide, so its particles come cheap.
+_BEST_VARIANCE = {"sqmc": 0.28, "guided": 0.08}
 _PLAIN_BEST_VARIANCE = 0.6
 _TIER_RATIO, _MAX_TIERS = 4, 5  # each tier has that many times the particles of the last
 _LONGEST_RUNS = 2  # of the usual longest, that a run in the top tier may take
