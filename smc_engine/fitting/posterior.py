@@ -29,16 +29,18 @@ _CLIMBED, _TEMPERED, _LEARNED = 0.25, 0.5, 0.7
 _PEAK_TAIL_SHARE = 0.12  # of a proposal that is made from the curvature at the modes
 # Shares of a round's draws that are effective: one that needs no fit at all, one that needs no
 # further round, and the least for which a costly likelihood is spared tempering.
-_READY, _EFFICIENT, _ON_TRACK = 0.55, 0.35, 0.05
+_READY, _EFFICIENT, _ON_TRACK = 0.62, 0.35, 0.05
 # Of the posterior's effective draws, those that a warmer one must get. Until then, the proposal has
 # not reached the end of some low ridge.
 _WARM_REACH = 0.3
 _PROBE_SECONDS = 0.02  # on the first draws from the modes
 _LEAST_MODE = 7.0  # a mode this far below the heaviest in log mass is not one of several
 _PARAMETER_SHARE = 0.75  # of the wanted effective sample size, that each parameter must have
-_MAX_LEARNING_ROUNDS = 12
+_FEWEST_GUIDED_ROUNDS, _MAX_LEARNING_ROUNDS = 3, 12
 _REMEMBERED_ROUNDS = 5
-_MAX_SURPLUS = 2.5  # a heavy-tailed parameter may never reach its share
+# Of the wanted effective sample size. A heavy-tailed parameter may never reach its share, and on a
+# lattice any other has passed it already.
+_MAX_SURPLUS, _MAX_LATTICE_SURPLUS = 2.5, 1.0
 _REFIT_ARRAYS = 7  # of the pooled points' size, alive at once while a mixture is fitted
 _ATTEMPTS = 3
 _MAX_DRAWS = 500_000
@@ -140,8 +142,12 @@ class Sampler:
             self._efficiency = max(efficiency, 0.01)
             self._proposal = fit_proposal(pooled, self._modes, self._random, self._meter)
             steady = pooled.ess > 50 * (self._dimension + 1) and efficiency < 1.5 * before
-            if (efficiency > _EFFICIENT or steady) and (
-                _reaches_far(sample) or left < _MAX_LEARNING_ROUNDS / 2
+            # A guided fit has only these few draws to learn the tails from, and no tempering.
+            early = self._likelihood.guided and _MAX_LEARNING_ROUNDS - left < _FEWEST_GUIDED_ROUNDS
+            if (
+                not early
+                and (efficiency > _EFFICIENT or steady)
+                and (_reaches_far(sample) or left < _MAX_LEARNING_ROUNDS / 2)
             ):
                 if not self._widened(pooled, scanned):
                     return True
@@ -186,7 +192,8 @@ class Sampler:
         probe = self._draw(self._proposal, min(self._round_size(), count))
         self._efficiency = max(probe.ess / len(probe), 0.01)
         near_normal = self._efficiency > _EFFICIENT and _reaches_far(probe)
-        if near_normal and self._efficiency > _READY:
+        # A costly probe is small, and so says little of a warmer posterior.
+        if self._efficiency > _READY and (near_normal or not likelihood.exact):
             self._first_draws = probe
             return True
         # Far from normal, a posterior may have a low ridge that only tempering is sure to follow.
@@ -242,9 +249,9 @@ class Sampler:
             hopeless = len(sample) * wanted > (2.5 * planned + len(sample)) * sample.ess
             if len(sample) >= most or hopeless:
                 return sample, sample.ess < wanted / 4 or len(sample) < most
-            if sample.ess > _MAX_SURPLUS * wanted:
+            if sample.ess > (_MAX_LATTICE_SURPLUS if sample.lattice else _MAX_SURPLUS) * wanted:
                 break
-            growth = min(1.03 * wanted / ess - 1, 0.7)
+            growth = min(1.03 * wanted / (sample.ess if sample.lattice else ess) - 1, 0.7)
             sample = self._draw(
                 proposal, min(most - len(sample), math.ceil(growth * len(sample))), sample
             )

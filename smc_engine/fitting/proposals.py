@@ -174,8 +174,11 @@ def fit_proposal(
         return sample.points[:, kept], thinned
 
     (points, own), (outer, warm) = map(flattened, (sample.log_weights, sample.warm_log_weights))
-    meter.spend(straightening_seconds(*points.shape))
-    straightening = Straightening() if modes else fit_straightening(points, normalized(own), tick)
+    meter.spend(2 * straightening_seconds(*points.shape))
+    straightening = Straightening()
+    if not modes:  # the warmer posterior shows more of a funnel
+        straightening = fit_straightening(outer, normalized(warm), tick)
+        straightening = straightening or fit_straightening(points, normalized(own), tick)
     body = fit_mixture(straightening.straighten(points)[0], own, tick)
     tails = fit_mixture(straightening.straighten(outer)[0], warm, tick)
     if modes:
