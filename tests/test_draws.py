@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from smc_engine import SmcError, fit, particle_filter, simulate
+from smc_engine import SmcError, fit, particle_filter, simulate, smooth
 from tests.oracles import VOLATILITY, assert_within, kalman, volatility
 from tests.risk import one_by_one, posterior_like, tail, volatility_tail
 
@@ -81,6 +81,40 @@ def test_the_draws_are_not_weighed_by_their_likelihoods():
     result = particle_filter(theta=VOLATILITY, series=RETURNS, draws={"beta": [0.7, 3]}, seed=1)
     exact = np.mean([volatility(RETURNS, **theta).filtered for theta in thetas], axis=0)
     assert_within(result.filtered["x"], exact, 5)
+
+
+@pytest.mark.parametrize(("method", "repeats"), [("exact", 1), ("exact", 50), ("bootstrap", 1)])
+def test_the_smoother_averages_over_the_draws(method, repeats):
+    means, sds = np.array([[f.smoothed[:, 0], f.smoothed_sd[:, 0]] for f in FILTERS]).swapaxes(0, 1)
+    draws = {name: values * repeats for name, values in SDS.items()}
+    result = smooth(
+        WALK, None, SERIES, draws=draws, method=method, quantiles=[0.1], paths=2000, seed=1
+    )
+    state = result.smoothed["x"]
+    assert np.all(abs(state.mean - means.mean(axis=0)) <= 4 * state.se + 1e-9)
+    assert state.se.any() == (method != "exact" or repeats > 1)
+    np.testing.assert_allclose(state.sd**2, means.var(axis=0) + (sds**2).mean(axis=0), rtol=0.05)
+    quantiles = [mixture_quantile(0.1, *law) for law in zip(means.T, sds.T, strict=True)]
+    assert_within(tail(state, "quantiles", 0.1, slice(None)), quantiles)
+    levels = stats.norm.cdf(result.paths["x"][:, 2, None], means[:, 2], sds[:, 2]).mean(axis=1)
+    assert stats.kstest(levels, "uniform").pvalue > 1e-3
+    total, estimate = (
+        np.log(np.mean(np.exp([f.log_likelihood for f in FILTERS]))),
+        result.log_likelihood,
+    )
+    assert abs(estimate.value - total) <= 4 * estimate.se + 1e-9
+    assert result.theta == pytest.approx({"a": 1.4, "b": 7 / 6})
+    assert result.diagnostics.reliable
+
+
+def test_the_smoother_passes_on_what_goes_wrong_under_one_draw():
+    with pytest.raises(SmcError, match="a = -2"):
+        smooth(WALK, {"b": 1}, SERIES, draws={"a": [1, -2, 5]})
+    result = smooth(
+        WALK, {"a": 1}, SERIES, draws={"b": [1, 0.01]}, method="bootstrap", N=2000, seed=1
+    )
+    assert result.diagnostics.unreliable_steps
+    assert "one of the draws" in result.diagnostics.problems[0].message
 
 
 def test_garch_over_draws_is_exact_tomorrow():

@@ -14,8 +14,8 @@ from service.tasks.schema import (
     StepDiagnostics,
 )
 from service.tasks.statespace import (
+    DRAWS_EXAMPLE,
     Columns,
-    Draws,
     Prediction,
     SeriesAnswer,
     SeriesRequest,
@@ -33,8 +33,6 @@ class FilterRequest(SeriesRequest):
     Every estimate has its Monte Carlo standard error, and `diagnostics` says whether those hold.
     """
 
-    draws: Draws | None = None
-    """A fit's `draws`, with any fixed values in `theta`. States, forecasts and paths average over them."""
     tolerance: Annotated[float, Field(gt=0)] | None = None
     """In place of `N`: the wanted `se` of the log-likelihood."""
     method: Literal["auto", "exact", "guided", "bootstrap", "sqmc"] | None = None
@@ -109,10 +107,8 @@ FILTER = Task(
         | {"method": "sqmc", "quantiles": [0.01], "horizon": 10, "cumulative": ["y"]},
         "Shortfall and PIT of each day's prediction": VOLATILITY_EXAMPLE
         | {"quantiles": [0.01, 0.025], "predict": True, "report": []},
-        "A forecast over a fit's draws, with whole paths": {
-            "model": "local-level",
-            "theta": {"start": 1100},
-            "draws": {"level_sd": [27, 35, 44, 61], "noise_sd": [131, 127, 118, 109]},
+        "A forecast over a fit's draws, with whole paths": DRAWS_EXAMPLE
+        | {
             "series": "nile",
             "quantiles": [0.05, 0.95],
             "horizon": 10,

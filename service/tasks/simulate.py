@@ -1,7 +1,7 @@
 """POST /v1/simulate."""
 
 from service.tasks.schema import Count, Many, Numbers, Request, Response
-from service.tasks.statespace import Columns, Draws, Equations, Roles, Theta
+from service.tasks.statespace import DRAWS_EXAMPLE, Columns, Draws, Equations, Roles, Theta
 from service.tasks.task import Task
 from smc_engine import simulate
 
@@ -45,10 +45,8 @@ SIMULATE = Task(
             "T": 250,
             "seed": 1,
         },
-        "A path under one of a fit's draws": {
-            "model": "local-level",
-            "theta": {"start": 1100},
-            "draws": {"level_sd": [27, 35, 44, 61], "noise_sd": [131, 127, 118, 109]},
+        "A path under one of a fit's draws": DRAWS_EXAMPLE
+        | {
             "T": 100,
             "seed": 1,
         },

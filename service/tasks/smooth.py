@@ -6,7 +6,7 @@ from pydantic import Field
 
 from service.tasks.filter import VOLATILITY_EXAMPLE
 from service.tasks.schema import WHOLE, Listed, Number, Omitted, StepDiagnostics
-from service.tasks.statespace import SeriesAnswer, SeriesRequest, Summary
+from service.tasks.statespace import DRAWS_EXAMPLE, SeriesAnswer, SeriesRequest, Summary
 from service.tasks.task import Task
 from smc_engine import smooth
 
@@ -33,5 +33,13 @@ SMOOTH = Task(
     request=SmoothRequest,
     response=SmoothResponse,
     plan=lambda request, limits: smooth.plan(**request.arguments(), limits=limits),
-    examples={"Volatility of the euro in Swedish kronor": VOLATILITY_EXAMPLE | {"paths": 2}},
+    examples={
+        "Volatility of the euro in Swedish kronor": VOLATILITY_EXAMPLE | {"paths": 2},
+        "The Nile's level over a fit's draws": DRAWS_EXAMPLE
+        | {
+            "series": "nile",
+            "quantiles": [0.05, 0.95],
+            "seed": 1,
+        },
+    },
 )

@@ -68,6 +68,12 @@ Draws = dict[str, Vector]
 Label = str | int | float
 Index = Many[Label]
 
+DRAWS_EXAMPLE = {
+    "model": "local-level",
+    "theta": {"start": 1100},
+    "draws": {"level_sd": [27, 35, 44, 61], "noise_sd": [131, 127, 118, 109]},
+}
+
 
 class Roles(Part):
     observed: list[str]
@@ -120,6 +126,8 @@ class SeriesRequest(FileRequest):
     An array is a list of rows, or columns named like `y[2]`."""
     index: Index | None = None
     """A date or label for each step; echoed, and used in messages, tables and plots."""
+    draws: Draws | None = None
+    """A fit's `draws`, with any fixed values in `theta`. States, forecasts and paths average over them."""
     N: Count | None = None
     """The number of particles; 10,000 by default."""
     report: Many[str] | None = None

@@ -1,7 +1,7 @@
 """Smoothing: each step's latent variables given the whole series, and whole paths."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,10 +22,12 @@ from smc_engine.statespace.design import (
     particle_count,
     with_guiding,
 )
+from smc_engine.statespace.draws import GivenDraws, resolve_draws
 from smc_engine.statespace.effort import Attempt
 from smc_engine.statespace.guiding.run import new_run
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import Method, Shape, choose_method
+from smc_engine.statespace.pooling import PooledSmoother
 from smc_engine.statespace.retreat import Retreat
 from smc_engine.statespace.stage import reported_variables
 from smc_engine.statespace.trouble import StepDiagnostics, Trouble
@@ -161,6 +163,7 @@ def smooth(
     series: Series = (),
     *,
     index: Index = None,
+    draws: GivenDraws = None,
     N: int | None = None,
     method: str | None = None,
     report: Sequence[str] | None = None,
@@ -171,14 +174,16 @@ def smooth(
 ) -> Plan[Smoothing]:
     """Smooth `series` by filtering forwards and then walking back, in O(N T) time and memory.
 
-    `model`, `theta`, `series`, `index`, `N`, `method`, `report`, `quantiles` and `seed` are as in
-    `particle_filter`, but for "sqmc". `paths` is how many whole trajectories to return.
+    `model`, `theta`, `series`, `index`, `draws`, `N`, `method`, `report`, `quantiles` and `seed` are
+    as in `particle_filter`, but for "sqmc". `paths` is how many whole trajectories to return.
     """
+    chosen_seed = choose_seed(seed)
+    theta, thetas = resolve_draws(model, theta, draws, chosen_seed, limits)
     data, named = inputs.resolve_inputs(model, theta, series, index, limits)
     if not data.roles.latent:
         raise SmcError("Every variable of the model is observed, so there is nothing to smooth.")
     asked = check_choice("method", method or METHODS[0], METHODS)
-    chosen, count, chosen_seed = choose_method(asked, data), particle_count(N), choose_seed(seed)
+    chosen, count = choose_method(asked, data), particle_count(N)
     shape, paths = (
         Shape(reported_variables(data, report), check_levels(quantiles)),
         check_count("paths", paths, 0, count),
@@ -191,4 +196,17 @@ def smooth(
         return Plan(job.cost, job.run)
 
     growing = N is None and asked in effort.CHOOSING and chosen.noisy
+    if thetas and isinstance(theta, Mapping):
+        one = functools.partial(
+            smooth.plan,
+            model,
+            series=series,
+            index=index,
+            method=method,
+            report=report,
+            limits=limits,
+        )
+        return PooledSmoother(
+            one, data, theta, thetas, shape, count, paths, chosen.noisy, growing
+        ).plan()
     return (effort.until_reliable if growing else effort.once)(plan_with, count)
