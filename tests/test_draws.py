@@ -117,6 +117,21 @@ def test_the_smoother_passes_on_what_goes_wrong_under_one_draw():
     assert "one of the draws" in result.diagnostics.problems[0].message
 
 
+def test_a_hard_step_is_flagged_with_the_n_that_mends_it():
+    request = {
+        "series": [*RETURNS[:5], 6 * RETURNS.std()],
+        "draws": posterior_like(9, 1),
+        "seed": 1,
+    }
+    thin = particle_filter(**request, N=1000)
+    message = thin.diagnostics.problems[0].message
+    assert thin.diagnostics.unreliable_steps == ((6, 6),)
+    assert f"fell to {thin.ess.min():.1f}" in message
+    advised = int(message.split("About N = ")[1].split()[0].replace(",", ""))
+    assert particle_filter(**request, N=advised).diagnostics.reliable
+    assert not particle_filter(**request, N=advised // 4).diagnostics.reliable
+
+
 def test_garch_over_draws_is_exact_tomorrow():
     theta, alphas = {"omega": 0.05, "beta": 0.8}, [0.02, 0.1, 0.18]
     sds = [

@@ -58,6 +58,7 @@ class Design:
     lenient: bool = False  # any overflow of an exponential is a weight of zero, and no error
     history: bool = False  # keep every step's particles and ancestors
     even: Even = Even.NOTHING
+    multiple: float = 1  # of the request's N, that `count` is
     guiding: Guiding = Guiding.NONE  # counts only with `tracking`
 
     @property

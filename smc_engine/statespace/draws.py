@@ -32,8 +32,6 @@ GivenDraws: TypeAlias = Mapping[str, Column] | None
 
 _MOST_WORK = 6  # all the particles in units of N; more would cost over ten times one θ
 _IN_A_BATCH = 3  # draws, at the default N
-# Below this ESS, an island's bias can pass the error of the average.
-_MIN_ISLAND_ESS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +61,14 @@ class Draws:
             raise SmcError("draws needs systematic resampling. Leave out resampling.")
         islands = 2 * self.sample_size(design.count)
         size = math.ceil(self.work(design.count) / islands)
-        return replace(design, shape=shape, count=islands * size, islands=islands, even=Even.PAIRS)
+        return replace(
+            design,
+            shape=shape,
+            count=islands * size,
+            islands=islands,
+            even=Even.PAIRS,
+            multiple=islands * size / design.count,
+        )
 
     def sample(self, size: int) -> NDArray[np.intp]:
         """One draw from each of `size` equal strata. Each batch gets strata from all over."""
@@ -97,8 +102,8 @@ def _neighbourly(points: Array, among: NDArray[np.intp], smallest: int) -> NDArr
     return np.concatenate([_neighbourly(points, half, smallest) for half in halves])
 
 
-def draws_problems(run: FilterRun, ess: Array) -> Iterator[Problem]:
-    """What is wrong with a finished run over draws, whose `ess` is that of all its particles."""
+def draws_problems(run: FilterRun) -> Iterator[Problem]:
+    """What is wrong with a finished run over draws."""
     design, cloud = run.design, run.cloud
     if design.even == Even.PAIRS:
         alive = cloud.masses[: design.islands].reshape(-1, 2).any(axis=1)
@@ -110,15 +115,6 @@ def draws_problems(run: FilterRun, ess: Array) -> Iterator[Problem]:
             f"Under {100 - 100 * alive.mean():.3g}% of the draws some observation could not be "
             "explained, and from there on they are left out. Use draws that were fitted to this "
             "series, or raise N.",
-        )
-    if design.even == Even.PAIRS and ess.min() < _MIN_ISLAND_ESS * design.islands:
-        entry = int(ess.argmin())
-        yield Problem(
-            "low_ess",
-            f"The effective sample size under each draw fell to {ess[entry] / design.islands:.1f} at "
-            f"{design.data.describe(entry)}. Below {_MIN_ISLAND_ESS} their average may be off by more "
-            "than its errors show, for some steps from there. Raise N.",
-            entry + 1,
         )
 
 

@@ -93,7 +93,7 @@ class _Job:
         found = [
             *verdict.unit_problems(design, self.theta, trace),
             *thin.problems,
-            *(draws_problems(run, trace.ess) if self.stage.thetas else ()),
+            *(draws_problems(run) if self.stage.thetas else ()),
         ]
         inherited = self.earlier.header.problems if self.earlier else []
         lasting = list({problem.code: problem for problem in (*inherited, *found)}.values())

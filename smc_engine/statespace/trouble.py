@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.checks import MAX_PARTICLES
+from smc_engine.kernels.cloud import Even
 from smc_engine.results import Array, Diagnostics, Problem, diagnose
 from smc_engine.statespace.design import MIN_PARTICLES, Design
 from smc_engine.statespace.inputs import Data
@@ -17,6 +18,9 @@ from smc_engine.statespace.state import Trace
 MIN_EFFECTIVE_BATCHES = 10
 _MIN_ESS = 50  # on a single island
 _MIN_ISLAND_ESS = 10
+_MIN_PAIRED_ESS = (
+    20  # over draws of θ: below it, an island's bias can pass the error of the average
+)
 _MARGIN = 2.0  # on the N that would just do, since the signs that it rests on are noisy
 _COLLAPSED_ESS = 3.0  # below it, the ESS no longer tells how far off the particles are
 # An error in the state shrinks as observations outweigh it, by about the share of the ESS that each
@@ -133,12 +137,14 @@ def _cause(design: Design, low: Marks, entry: int) -> str:
 
 def _findings(design: Design, trace: Trace) -> Iterator[tuple[str, Marks, int, str, float]]:
     """Each one's code, steps, worst entry, description, and the N that it calls for."""
-    data, needed = design.data, max(_MIN_ESS, _MIN_ISLAND_ESS * design.islands)
+    each = _MIN_PAIRED_ESS if design.even == Even.PAIRS else _MIN_ISLAND_ESS
+    data, needed = design.data, max(_MIN_ESS, each * design.islands)
     if (low := trace.ess < needed).any():
         entry = int(trace.ess.argmin())
+        least, bound = trace.ess[entry] / design.multiple, needed / design.multiple
         text = (
-            f"The effective sample size fell to {trace.ess[entry]:.1f} at {data.describe(entry)}, and was "
-            f"below {needed} at {_named(data, low)}. The errors may be far larger than shown. "
+            f"The effective sample size fell to {least:.1f} at {data.describe(entry)}, and was "
+            f"below {bound:.0f} at {_named(data, low)}. The errors may be far larger than shown. "
             f"{_cause(design, low, entry)}"
         )
         yield "low_ess", low, entry, text, _particles_for_ess(design, trace, needed)
@@ -185,7 +191,7 @@ def assess(design: Design, trace: Trace, unsettled: float = 0) -> Trouble:
     if not (found or unsettled):
         return Trouble((), thin, 0, 0)
     spoiled, unsettled = _recovery(_information(design, trace), thin, unsettled)
-    wanted = max((finding[-1] for finding in found), default=0.0)
+    wanted = max((finding[-1] for finding in found), default=0.0) / design.multiple
     problems = (
         Problem(code, f"{text} {advice(wanted)}", design.data.steps_before + entry + 1)
         for code, _, entry, text, _ in found
