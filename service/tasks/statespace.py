@@ -129,7 +129,7 @@ class SeriesRequest(FileRequest):
     draws: Draws | None = None
     """A fit's `draws`, with any fixed values in `theta`. States, forecasts and paths average over them."""
     N: Count | None = None
-    """The number of particles; 10,000 by default."""
+    """The number of particles; 10,000 by default, and more if `auto` needs them for a reliable answer."""
     report: Many[str] | None = None
     """The variables to summarize; by default all that are latent. `[]` is the likelihood alone."""
     quantiles: Levels | None = None
