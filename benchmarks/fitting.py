@@ -1,4 +1,4 @@
-"""Times fits and tempering through HTTP: `python -m benchmarks.fitting FOLDER`.
+"""Times posteriors and tempering through HTTP: `python -m benchmarks.fitting FOLDER`.
 
 FOLDER holds `peers/run` and `data/seOMXlogreturns2012to2014.csv`.
 """
@@ -92,15 +92,6 @@ def _posterior(client: Client, series: Array, seeds: range) -> float:
     return float(statistics.median(rates))
 
 
-def _maximum(client: Client, series: Array, seeds: range) -> None:
-    for seed in seeds:
-        answer, seconds = _timed(client, "fit", series=series.tolist(), method="mle", seed=seed)
-        gap = gap_to_maximum(series, answer["theta"])
-        print(
-            f"MLE, T = {len(series):,}, seed {seed}: {seconds:.2f} s, {gap:.4f} below the maximum"
-        )
-
-
 def _tempering(client: Client) -> None:
     for name, (request, exact) in INTEGRALS.items():
         answer, seconds = _timed(
@@ -131,9 +122,6 @@ def main() -> None:
             )
             theirs = min(peer["ess_per_s"].values())
             print(f"stochvol: {theirs:.0f}; ratio {ours / theirs:.1f}")
-        _maximum(client, returns, seeds)
-        body = {"model": "stochastic-volatility", "theta": [0.98, 0.16, 0.7], "T": 5000, "seed": 1}
-        _maximum(client, np.array(client.post("simulate", body)["series"]["y"]), seeds[:2])
         _tempering(client)
 
 

@@ -6,12 +6,14 @@ from scipy import optimize, stats
 
 from benchmarks.fitting import gap_to_maximum, grid_log_likelihood
 from smc_engine import (
+    Control,
+    LimitError,
     SmcError,
     fit,
     particle_filter,
     simulate,
 )
-from tests.fits import LEVEL, NORMAL, PRIORS, Y, codes, level_log_likelihood
+from tests.fits import LEVEL, NORMAL, PRIORS, X, Y, codes, level_log_likelihood
 from tests.oracles import assert_within
 
 
@@ -157,3 +159,171 @@ def test_threads_do_not_change_the_numbers(threads, method):
         results.append(fit("sir", "influenza", method=method, seed=2))
     assert results[0].parameters == results[1].parameters
     assert particle_filter("sir", results[0].theta, "influenza", seed=1).T == 14
+
+
+def assert_sds(result, log_likelihood, rel):
+    """Against central differences, taken in steps of a tenth of each sd."""
+    values, sds = np.transpose([(p.value, p.sd) for p in result.parameters.values()])
+    steps = np.diag(sds / 10)
+
+    def bend(a, b):
+        corners = ((i * j, values + i * a + j * b) for i in (1, -1) for j in (1, -1))
+        return -sum(sign * log_likelihood(*point) for sign, point in corners) / 4
+
+    information = 100 * np.array([[bend(a, b) for a in steps] for b in steps])
+    assert np.sqrt(np.diag(np.linalg.inv(information))) == pytest.approx(1, rel=rel)
+
+
+def test_a_guided_maximum_has_the_exact_curvature(returns):
+    result = fit(series=returns, method="mle", seed=2)
+    assert (result.likelihood, codes(result)) == ("guided", [])
+    assert_sds(result, lambda *theta: grid_log_likelihood(returns, *theta), rel=0.1)
+
+
+def test_guided_runs_correct_laplace_where_it_is_poor():
+    """With one binary observation of each state, Laplace's own maximum is far too narrow."""
+    model = ["s ~ lognormal(0, 1)", "x[t] ~ normal(1.5, s)", "y[t] ~ bernoulli(logistic(x[t]))"]
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+
+    def log_likelihood(s):
+        p = np.average(1 / (1 + np.exp(-1.5 - s * nodes)), weights=weights)
+        return 140 * math.log(p) + 60 * math.log(1 - p)
+
+    result = fit(model, np.arange(200) % 10 < 7, method="mle", seed=1)
+    assert result.diagnostics.reliable
+    assert log_likelihood(**result.theta) > 140 * math.log(0.7) + 60 * math.log(0.3) - 0.1
+
+
+def test_a_guide_that_sits_on_one_of_two_modes_is_not_used():
+    truth = {"process_sd": 3.0, "noise_sd": 1.0}
+    series = simulate("nonlinear-growth", truth, 40, seed=1).series["y"]
+    result = fit("nonlinear-growth", series, method="mle", seed=1)
+    assert (result.likelihood, codes(result)) == ("sqmc", [])
+    plain = [
+        particle_filter("nonlinear-growth", theta, series, method="bootstrap", N=30_000, seed=1)
+        for theta in (result.theta, truth)
+    ]
+    assert result.log_likelihood.value == pytest.approx(plain[0].log_likelihood.value, abs=0.5)
+    assert plain[0].log_likelihood.value > plain[1].log_likelihood.value - 0.3
+
+
+def test_iterated_filtering_leads_to_the_maximum_of_a_chain_of_counts():
+    """Thinned Poisson counts are Poisson, but no filter here knows that."""
+    model = ["rate ~ lognormal(0, 3)", "n[t] ~ poisson(rate)", "y[t] ~ binomial(n[t], 0.4)"]
+    counts = np.random.default_rng(1).poisson(4, 30)
+    result = fit(model, counts, method="mle", seed=1)
+    found = result.parameters["rate"]
+    assert result.diagnostics.reliable
+    assert found.sd == pytest.approx(math.sqrt(counts.mean() / 30) / 0.4, rel=0.15)
+    assert found.value == pytest.approx(counts.mean() / 0.4, abs=0.3 * found.sd)
+    assert_within(result.log_likelihood, stats.poisson.logpmf(counts, 0.4 * found.value).sum())
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e9])
+def test_a_maximum_does_not_depend_on_the_unit(unit):
+    series = 100 + np.cumsum(X) + 2 * (Y - 2 * X)
+    plain, scaled = (fit("local-level", series * k, method="mle", seed=1) for k in (1, unit))
+    assert codes(plain) == codes(scaled) == []
+    for name, found in scaled.parameters.items():
+        expected = plain.parameters[name]
+        assert (found.value, found.sd) == pytest.approx(
+            (expected.value * unit, expected.sd * unit), rel=0.01
+        )
+
+
+WALK = ["x[0] = 0", "x[t] ~ normal(x[t-1], level_sd)"]
+
+
+@pytest.mark.parametrize(
+    ("noise", "options"),
+    [
+        ("noise", {"prior": ["noise ~ lognormal(0, 5)", "level_sd ~ lognormal(0, 5)"]}),
+        ("sqrt(noise)", {"prior": ["noise ~ uniform(0, 9)", "level_sd ~ uniform(0, 9)"]}),
+        ("noise", {"start": {"noise": 1, "level_sd": 1}}),
+    ],
+)
+def test_a_variance_at_zero_is_a_normal_result(noise, options):
+    changes = X[1:] + X[:-1]  # they move together, where noise would set them against each other
+    model = [*WALK, f"y[t] ~ normal(x[t], {noise})"]
+    result = fit(model, np.cumsum(changes), method="mle", seed=1, **options)
+    (problem,), sd = result.diagnostics.problems, math.sqrt(np.mean(changes**2))
+    assert result.diagnostics.reliable
+    assert (problem.code, "noise at zero" in problem.message) == ("on_boundary", True)
+    assert "iden" not in problem.message
+    assert result.theta == pytest.approx({"noise": 0, "level_sd": sd}, rel=1e-4)
+    assert math.isnan(result.parameters["noise"].sd)
+    assert result.parameters["level_sd"].sd == pytest.approx(sd / math.sqrt(2 * 59), rel=0.01)
+
+
+def test_a_start_on_the_plateau_next_to_zero_is_not_taken_for_a_maximum():
+    stuck, free = (
+        fit("local-level", "nile", method="mle", seed=1, start=start)
+        for start in ({"level_sd": 1e-7, "noise_sd": 150, "start": 900}, None)
+    )
+    assert stuck.theta == pytest.approx(free.theta, rel=1e-3)
+
+
+def test_counts_without_extra_spread_put_the_size_at_infinity():
+    model = ["m ~ lognormal(0, 3)", "size ~ lognormal(0, 3)", "y[t] ~ negative_binomial(m, size)"]
+    result = fit(model, [3, 4, 5] * 10, method="mle", seed=1)
+    assert result.diagnostics.reliable
+    assert "size at infinity" in result.diagnostics.problems[0].message
+    assert result.parameters["m"].sd == pytest.approx(math.sqrt(4 / 30), rel=0.01)
+    assert 1e4 < result.theta["size"] < math.inf
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_highest_of_many_narrow_peaks_is_found(seed):
+    times = np.random.default_rng(2).uniform(0, 150, 60)
+    model = ["w ~ uniform(0, 10)", "a ~ normal(0, 1)", "y[t] ~ normal(a * sin(w * u[t]), 0.5)"]
+    result = fit(model, {"u": times, "y": np.sin(7.3 * times) + X / 2}, method="mle", seed=seed)
+    assert codes(result) == []
+    assert result.theta["w"] == pytest.approx(7.3, abs=0.005)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mixture_gets_its_smooth_peak_and_not_a_spike(seed):
+    model = ["i in 0..1", "m[i] ~ normal(0, 3)", "sd[i] ~ lognormal(-1, 2)", "p ~ uniform(0, 1)"]
+    model += ["s[t] ~ bernoulli(p)", "y[t] ~ normal(m[s[t]], sd[s[t]])"]
+    series = np.concatenate([X[:20] - 4, X[20:40] + 4])
+    result = fit(model, series, method="mle", seed=seed)
+    assert result.diagnostics.reliable
+    means = sorted(result.theta[f"m[{i}]"] for i in (0, 1))
+    assert means == pytest.approx([series[:20].mean(), series[20:].mean()], abs=0.01)
+
+
+def test_a_large_regression_matches_least_squares():
+    random = np.random.default_rng(3)
+    table = (random.normal(size=(300, 8)) + 3) * 10.0 ** np.arange(-4, 4)
+    y = table @ 10.0 ** -np.arange(-4, 4) + random.normal(size=300)
+    model = ["j in 1..8", "y[t] ~ normal(sum(j, b[j] * u[t, j]), 1)"]
+    result = fit(model, {"u": table, "y": y}, method="mle", start={"b": [0] * 8})
+    values, sds = np.transpose([(p.value, p.sd) for p in result.parameters.values()])
+    assert sds == pytest.approx(np.linalg.norm(np.linalg.pinv(table), axis=1), rel=1e-3)
+    assert abs((values - np.linalg.lstsq(table, y)[0]) / sds).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("model", "series"),
+    [
+        (["a ~ normal(0, 5)", "b ~ normal(0, 5)", "y[t] ~ normal(a * b, 1)"], Y),
+        (["b ~ normal(0, 5)", "y[t] ~ bernoulli(logistic(b * u[t]))"], {"u": X, "y": X > 0}),
+        ([*PRIORS, *NORMAL], [2.0] * 9),
+    ],
+    ids=["a curved ridge", "separation", "no spread"],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_likelihood_without_a_peak_is_not_called_reliable(model, series, seed):
+    assert not fit(model, series, method="mle", seed=seed).diagnostics.reliable
+
+
+@pytest.mark.parametrize(("model", "series"), [("regime-switching", Y), ("sir", "influenza")])
+def test_a_search_that_reaches_its_limit_returns_its_best(model, series):
+    plan, claims = fit.plan(model, series, method="mle", seed=1), []
+    whole = plan.run(Control(on_claim=claims.append))
+    cut = plan.run(Control(max_seconds=(plan.cost.seconds + claims[-1].seconds) / 2))
+    assert "work_limit" in codes(cut)
+    assert not cut.diagnostics.reliable
+    assert cut.log_likelihood.value == pytest.approx(whole.log_likelihood.value, abs=3)
+    with pytest.raises(LimitError):
+        plan.run(Control(max_seconds=plan.cost.seconds / 2))

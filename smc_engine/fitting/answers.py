@@ -13,7 +13,9 @@ from smc_engine.results import Array, Estimate, Problem
 
 _MAX_LIKELIHOOD_SE = 0.35  # of the average of the final runs; above it, one run dominates
 _DRIFT = 0.3  # of its sd: a parameter that moves this much along a flat direction has none
-_BEYOND = 1e-3  # how far past a bound the model is tried, as a share of the way to the middle
+# How far past a bound the model is tried, as a share of the way to the middle. A bound at zero is
+# the model's own if it keeps the model valid at all, as with the weights of a GARCH variance.
+_BEYOND = np.array([1e-3, 1.0])
 _NOT_CONVERGED = Problem(
     "not_converged",
     "The search did not settle on a peak. The likelihood may be unbounded, too noisy, or highest "
@@ -71,8 +73,10 @@ def _is_natural(objective: Objective, peak: Peak, row: int, random: np.random.Ge
     middle = np.where(np.arange(len(peak.point)) == row, 0, peak.point)
     values = space.values(np.column_stack([peak.point, middle]))[0]
     at, inside = values[place := space.names.index(name)]
-    values[place, 0] = at + _BEYOND * (at - inside)
-    beyond = space.rows(values[:, :1], space.model.needed_parameters)
+    shares = _BEYOND if abs(at) <= 1e-6 * abs(inside) else _BEYOND[:1]
+    values = np.tile(values[:, :1], len(shares))
+    values[place] = at + shares * (at - inside)
+    beyond = space.rows(values, space.model.needed_parameters)
     return objective.likelihood.forbids(beyond, peak.log_likelihood, random)
 
 

@@ -4,6 +4,8 @@ Each climber differences along its own `probes`: the principal axes of its last 
 as makes the surface bend by `depth`. Units and correlations of the parameters then do not matter.
 """
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -18,8 +20,15 @@ _MAX_GROWTH, _MAX_SHRINKAGE = 30.0, 1e-4  # of a probe in one iteration
 _SCALED = 30.0  # a bend is trusted within this factor of the depth
 # Along a logarithm or a logit, which flattens towards its bound and must not be run out along.
 _LONGEST_PROBE, _LONGEST_STEP = 0.1, 2.0
-_LONGER, _SHORTER = np.array([2.0, 4.0, 16.0]), np.array([0.5, 0.1, 0.01])
-_UNDERSHOT = 1.15  # a step that gains this much of its forecast is tried longer
+_LONGEST_FREE_PROBE = 1e9  # along any other coordinate, in its own sizes
+_OUTSIDE, _WALL = (
+    1e200,
+    100.0,
+)  # a probe that falls this far counts as bending this much, and shrinks
+# A step that gains more, or less, of its forecast is tried again at other lengths.
+_UNDERSHOT, _OVERSHOT = 1.25, 0.1
+_LONGER, _SHORTER, _DAMPED = np.array([2, 5, 15, 60]), np.array([0.4, 0.1]), np.array([0.3, 0.01])
+_MOST_AXES_CROSSED = 4  # with more, BFGS learns the Hessian's other entries for less than they cost
 _MAX_IDLE, _MAX_ITERATIONS = 4, 80
 _HOPELESS = 1e-3  # a climber stops if it has only this share of its lag left to gain
 
@@ -32,19 +41,17 @@ class Surface:
 
     heights: Callable[[Array], Array]  # at columns; -inf where there is none
     bounded: NDArray[np.bool_]  # which coordinates stand for a parameter with a bound
-    reach: Array  # along each coordinate, the longest probe before the surface counts as flat
+    sizes: Array  # a guess at the coordinates', which may be far too small
     depth: float  # smaller is more accurate, until the surface's own roughness shows
+    enough: float  # a peak is reached once Newton's step is to gain less
+    lengths: tuple[
+        float, ...
+    ]  # of that step, tried at once: several, if a call costs more than a point
 
-    @classmethod
-    def of(
-        cls,
-        heights: Callable[[Array], Array],
-        bounded: NDArray[np.bool_],
-        scales: Array,
-        depth: float,
-    ) -> "Surface":
-        """`scales` are a guess at the coordinates' sizes, which may be far too small."""
-        return cls(heights, bounded, np.where(bounded, _LONGEST_PROBE, 1e9 * scales), depth)
+    @functools.cached_property
+    def reach(self) -> Array:
+        """Along each coordinate, the longest probe. What does not bend within it is flat."""
+        return np.where(self.bounded, _LONGEST_PROBE, _LONGEST_FREE_PROBE * self.sizes)
 
     def around(self, points: Array, offsets: Array) -> Array:
         """The heights at `points` (climber, coordinate) plus `offsets` (climber, coordinate, any)."""
@@ -52,72 +59,104 @@ class Surface:
         return self.heights(moved.reshape(len(moved), -1)).reshape(moved.shape[1:])
 
 
-def newton_points(dimension: int) -> int:
+def newton_points(dimension: int, whole: bool = False) -> int:
     """How many heights an iteration takes, about."""
-    return dimension * (dimension + 3) // 2 + 3
+    crossed = math.comb(dimension, 2) * (whole or dimension <= _MOST_AXES_CROSSED)
+    return 2 * dimension + crossed + 4
+
+
+def _bfgs(hessians: Array, steps: Array, changes: Array) -> Array:
+    """Diagonal `hessians`, told how far the slopes fell along the last steps, where they did fall."""
+    pushes = (abs(hessians) @ steps[:, :, None])[:, :, 0]
+    expected, found = (pushes * steps).sum(axis=1), (changes * steps).sum(axis=1)
+    known = [
+        part[:, :, None] * part[:, None] / size[:, None, None]
+        for part, size in ((changes, found), (pushes, expected))
+    ]
+    usable = (found > expected / _SCALED) & (found < expected * _SCALED)
+    return np.where(usable[:, None, None], abs(hessians) + known[0] - known[1], hessians)
 
 
 class Climbers:
     """Arrays have the climbers along their first axis."""
 
-    def __init__(self, surface: Surface, points: Array, heights: Array, probes: Array) -> None:
-        """`probes` (climber, coordinate, axis) may span fewer coordinates than there are."""
+    def __init__(
+        self, surface: Surface, points: Array, heights: Array, probes: Array, whole: bool = False
+    ) -> None:
+        """`probes` (climber, coordinate, axis) may span fewer coordinates than there are.
+
+        Unless the Hessian is measured `whole`, a large one is measured on its diagonal alone.
+        """
         self.surface, self.points, self.heights, self.probes = surface, points, heights, probes
         count, _, axes = probes.shape
-        self.bends = np.zeros((count, axes))  # along the probes; positive at a peak
+        self.whole = whole or axes <= _MOST_AXES_CROSSED
+        self.bends = np.zeros((count, axes))  # along the probes, in depths; positive at a peak
         self.gains = np.full(count, np.inf)  # what the last Newton step was forecast to gain
-        self.active = np.ones(count, bool)
-        self._idle = np.zeros(count, int)
-        self._pairs, unit = np.triu_indices(axes, 1), np.eye(axes)
+        self.active, self._idle = np.ones(count, bool), np.zeros(count, int)
+        self._steps, self._slopes = np.zeros((2, count, axes))  # the last ones, along the probes
+        self._pairs, unit = np.triu_indices(axes * self.whole, 1), np.eye(axes)
         self._stencil = np.hstack([unit, -unit, unit[:, self._pairs[0]] + unit[:, self._pairs[1]]])
 
     def depths(self, heights: Array) -> Array:
         return np.maximum(self.surface.depth, _RELATIVE_DEPTH * abs(heights))
 
     def _differences(self, own: Members, depths: Array) -> tuple[Array, Array, NDArray[np.bool_]]:
-        """Slopes, the negative Hessian, and whether a probe left the surface and is to shrink."""
+        """Slopes and the negative Hessian, in depths, and whether a probe left the surface."""
         axes, (rows, columns) = self.probes.shape[2], self._pairs
         rises = self.surface.around(self.points[own], self.probes[own] @ self._stencil)
         rises = (rises - self.heights[own, None]) / depths[:, None]
         ahead, behind, corners = rises[:, :axes], rises[:, axes : 2 * axes], rises[:, 2 * axes :]
-        inside = abs(ahead + behind) < 1e200
+        inside = abs(ahead + behind) < _OUTSIDE
         crossed = ahead[:, rows] + ahead[:, columns] - corners
-        usable = inside[:, rows] & inside[:, columns] & (abs(crossed) < 1e200)
-        hessians = np.zeros((len(own), axes, axes))
+        usable = inside[:, rows] & inside[:, columns] & (abs(crossed) < _OUTSIDE)
+        hessians, slopes = (
+            np.zeros((len(own), axes, axes)),
+            np.where(inside, (ahead - behind) / 2, 0),
+        )
         hessians[:, columns, rows] = np.where(usable, crossed, 0)
-        hessians[:, range(axes), range(axes)] = np.where(inside, -ahead - behind, 100)
-        return np.where(inside, (ahead - behind) / 2, 0), hessians, np.asarray(~inside.all(axis=1))
+        hessians[:, range(axes), range(axes)] = np.where(inside, -ahead - behind, _WALL)
+        if not self.whole:
+            changes = self._slopes[own] / depths[:, None] - slopes
+            hessians = _bfgs(hessians, self._steps[own], changes)
+        return slopes, hessians, np.asarray(~inside.all(axis=1))
 
-    def _try(self, own: Members, origins: Array, steps: Array) -> None:
-        """Move to the best of the `steps` (climber, coordinate, any), if it is any higher."""
-        if not len(own):
-            return
-        longest = abs(steps[:, self.surface.bounded]).max(axis=1, initial=1e-300, keepdims=True)
-        steps = steps * np.minimum(1, 2 * _LONGEST_STEP / longest)
-        heights = self.surface.around(origins, steps)
+    def _try(self, own: Members, origins: Array, axes: Array, steps: Array) -> Members:
+        """Move by the best of the `steps` (climber, axis, any), if it leads higher. Returns which."""
+        moves = axes @ steps
+        longest = abs(moves[:, self.surface.bounded]).max(axis=1, initial=1e-300, keepdims=True)
+        shares = np.minimum(1, 2 * _LONGEST_STEP / longest)
+        heights = self.surface.around(origins, moves := moves * shares)
         best = heights.argmax(axis=1)
         better = np.flatnonzero(heights.max(axis=1) > self.heights[own])
-        self.heights[own[better]] = heights[better, best[better]]
-        self.points[own[better]] = origins[better] + steps[better, :, best[better]]
+        moved, chosen = own[better], best[better]
+        self.heights[moved] = heights[better, chosen]
+        self.points[moved] = origins[better] + moves[better, :, chosen]
+        self._steps[moved] = (steps * shares)[better, :, chosen]
+        return best
 
     def _step(self, own: Members, axes: Array, slopes: Array, bends: Array, depths: Array) -> None:
         """Along a convex axis Newton's step is turned uphill, and is a whole sd at least."""
-        origins, before = self.points[own], self.heights[own]
+        origins, before, lengths = self.points[own], self.heights[own], self.surface.lengths
         newton = slopes / np.maximum(abs(bends), _FLATTEST)
         leaving = np.where(bends < -10 * _FLATTEST, (depths[:, None] * abs(bends)) ** -0.5, 0)
         newton = np.copysign(np.maximum(abs(newton), leaving), newton)
         longest = _LONGEST_STEP / abs(axes[:, self.surface.bounded]).max(axis=1, initial=1e-300)
         newton = newton.clip(-longest, longest)
         self.gains[own] = gains = depths * ((slopes - bends * newton / 2) * newton).sum(axis=1)
-        self._try(own, origins, axes @ newton[:, :, None])
-        ratios = (self.heights[own] - before) / gains
-        # Damping holds back the axes that have lost their curvature since the last iteration.
-        damped = (slopes / (abs(bends) + 1)).clip(-longest, longest)
-        shorter = np.dstack([newton[:, :, None] * _SHORTER[:2], damped[:, :, None] * _SHORTER])
-        longer = np.dstack([newton[:, :, None] * _LONGER, shorter[:, :, :2]])
-        again = ((ratios > _UNDERSHOT) | (ratios < 0.25)) & (gains > depths * _FLATTEST)
-        steps = np.where(ratios[:, None, None] > 1, longer, shorter)
-        self._try(own[again], origins[again], (axes @ steps)[again])
+        self._steps[own] = 0
+        best = self._try(own, origins, axes, newton[:, :, None] * lengths)
+        ratios, worthwhile = (self.heights[own] - before) / gains, gains > self.surface.enough
+        short = worthwhile & (ratios > _UNDERSHOT) & (best == len(lengths) - 1)
+        failed = worthwhile & (ratios < _OVERSHOT)
+        if len(again := np.flatnonzero(short | failed)):
+            # Damping holds back the axes that have lost their curvature since the last iteration.
+            damped = (slopes / (abs(bends) + 1)).clip(-longest, longest)[:, :, None] * _DAMPED
+            shorter = np.dstack([newton[:, :, None] * lengths[0] * _SHORTER, damped])
+            longer = newton[:, :, None] * lengths[-1] * _LONGER
+            steps = np.where(short[:, None, None], longer, shorter)[
+                :, :, : None if failed.any() else 2
+            ]
+            self._try(own[again], origins[again], axes[again], steps[again])
 
     def _iterate(self, own: Members, enough: float) -> None:
         before = self.heights[own]
@@ -130,6 +169,8 @@ class Climbers:
         wanted = np.minimum(abs(bends) ** -0.5, room)
         growth = wanted.clip(_MAX_SHRINKAGE, _MAX_GROWTH)
         self.probes[own], self.bends[own] = axes * growth[:, None], bends * growth**2
+        self._steps[own] /= growth
+        self._slopes[own] = slopes * growth * depths[:, None]
         scaled = (abs(np.log(wanted)).max(axis=1) < np.log(_SCALED) / 2) & ~blocked
         self.gains[own[~scaled]] = np.inf
         enough_each = np.maximum(enough, _HOPELESS * (self.heights.max() - self.heights[own]))

@@ -28,10 +28,10 @@ from smc_engine.statespace.state import FilterState
 
 # The walk's sd over one pass is at most this share of the starts' scale, and this much of a logarithm
 # or a logit. A wider walk travels faster, but stands in for the model's own noise.
-_WIDEST_WALK, _WIDEST_BOUNDED_WALK = 0.5, 0.3
+_WIDEST_WALK, _WIDEST_BOUNDED_WALK = 1.0, 0.3
 # Towards a bound the likelihood levels out, and a swarm would drift on for ever. So each pass holds
 # back what lies more than this many of the starts' scales from their middle, at this cost a unit.
-_BULK, _PULL = 1.0, 1.0
+_BULK, _PULL = 1.3, 1.0
 # Below that limit the walk is this many times as wide as the swarm, which then settles at about as
 # many of the estimate's own sds, whatever the units and the length of the series.
 _HEAT = 2.5
@@ -79,7 +79,7 @@ class Swarm:
         kind = extended(
             Integrated if isinstance(plain, Integrated) else Bootstrap, _Wandering, Restarting
         )
-        self._space, self._steps = space, data.steps
+        self._space, self.steps = space, data.steps
         self._design = design_filter(data, kind(plain.step, plain.gaps, space.charts), 1)
         self.points, self._walk, self._widest = np.empty((0, 0)), np.empty(0), np.empty(0)
         self._run: FilterRun | None = None
@@ -95,8 +95,6 @@ class Swarm:
         limits = np.where(starts.bounded, _WIDEST_BOUNDED_WALK, np.inf)
         self._walk = self._widest = np.minimum(_WIDEST_WALK * starts.scales, limits)
         self._starts, self.points = starts, starts.draw(count, random)
-        given = np.ptp(self.points, axis=1, keepdims=True) == 0
-        self.points += given * self._walk[:, None] / 2 * random.standard_normal(self.points.shape)
 
     def resize(self, count: int) -> None:
         self.points = self.points[:, np.arange(count) * self.points.shape[1] // count]
@@ -109,26 +107,31 @@ class Swarm:
         free, count = self._space.free, self.points.shape[1]
         design, cost, key = self._sized(count), self.cost(count), draw_key(random)
         control = meter.spend(cost.seconds, cost.bytes)
-        sds = dict(zip(free, (self._walk / math.sqrt(self._steps)).tolist(), strict=True))
+        sds = dict(zip(free, (self._walk / math.sqrt(self.steps)).tolist(), strict=True))
         theta = {**self._space.fixed, **sds}
         if not self._run or self._run.design.count != count:
             self._run = FilterRun(design, theta, key)
         (run := self._run).load(design, theta, key)
-        rows = dict(zip(map(_row, free), self.points, strict=True))
+        # What shapes the first steps is judged there, so half of the walk is taken ahead of them.
+        shaken = self.points + self._walk[:, None] * random.standard_normal(self.points.shape)
+        rows = dict(zip(map(_row, free), shaken, strict=True))
         run.restore(FilterState(0, rows, np.full(count, -math.log(count)), 0.0, None))
         before = run.state().log_likelihood
-        run.advance(self._steps, control)
+        run.advance(self.steps, control)
         if run.failed:
             return -math.inf
         state = run.state()
         points, starts = np.array([state.rows[_row(name)] for name in free]), self._starts
         beyond = abs(points.T - starts.middle) - _BULK * np.maximum(starts.scales, 1)
         log_weights = state.log_weights - _PULL * beyond.clip(0) @ starts.bounded
-        self.points = points[:, draw_ancestors(log_weights, count, draw_key(random))]
-        self._widest = cooling * self._widest
-        self._walk = np.minimum(
-            np.maximum(_HEAT * self.points.std(axis=1), self._walk / 4), self._widest
+        origin, self.points = (
+            self.centre,
+            points[:, draw_ancestors(log_weights, count, draw_key(random))],
         )
+        # A swarm that descends from few particles is narrow by chance, but has moved as far instead.
+        spread = np.hypot(self.points.std(axis=1), self.centre - origin)
+        self._widest = cooling * self._widest
+        self._walk = np.minimum(np.maximum(_HEAT * spread, self._walk / 2), self._widest)
         return state.log_likelihood - before
 
     @property

@@ -6,6 +6,7 @@ The two differ by something nearly linear in θ, so a pair of guided runs along 
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,10 +20,12 @@ from smc_engine.sampling.tempering import log_mean
 
 _DEPTH = 4e-3  # Laplace's approximation is smooth to about 1e-6
 _FIRST_PROBE = 0.03  # of an axis of the swarm
-_ROUGHLY = 0.02
+_CLOSELY, _ROUGHLY = 4e-3, 0.02  # left to gain, by the whole Hessian and by BFGS
 _USUAL_ITERATIONS = 4
-_SPAN = 1.5  # in sds: where the difference is measured
-_LOSS = 0.015  # of height, that the noise in the correction is expected to cost
+_SPAN = 2.0  # in sds: where the difference is measured
+_LOSS = 0.01  # of height, that the noise in the correction is expected to cost
+_TOLERATED, _MAX_ROUNDS = 2.0, 6  # while it costs this many times more, the runs are repeated
+_PATIENCE = 4  # a run may take this many of the likelihood's longest
 _HEIGHT_RUNS = 8
 # Beyond these the difference is not linear enough, and the guided likelihood is surveyed instead.
 _LONGEST_SHIFT, _MAX_BEND = 1.0, 0.15  # in sds, and as a share of the curvature
@@ -44,12 +47,13 @@ def laplace_peaks(
     def anchor(at: Array) -> None:
         guides.anchor(objective.parameters(at[:, None])[:, 0], meter)
 
-    sizes = starts.scales + abs(starts.middle)
-    surface = Surface.of(lambda points: _heights(objective, points), starts.bounded, sizes, _DEPTH)
+    surface = Surface(
+        partial(_heights, objective), starts.bounded, starts.sizes, _DEPTH, _CLOSELY, (1.0,)
+    )
     heights = surface.heights(points)
     best = [int(heights.argmax())]
     one = Climbers(surface, points.T[best], heights[best], _FIRST_PROBE * axes[None])
-    for _ in one.climb(_ROUGHLY):
+    for _ in one.climb(_CLOSELY if one.whole else _ROUGHLY):
         yield Peak.unsettled(one.points[0].copy(), Estimate(float(one.heights[0]), math.nan))
         anchor(one.points[0])
     anchor(one.points[0])
@@ -61,25 +65,30 @@ def corrected_peaks(
 ) -> Iterator[Peak]:
     """From Laplace's `peak`, at which the guide has just been tried."""
     likelihood, point, size = objective.likelihood, peak.point, peak.spread.shape[1]
-    wanted = 4 * _SPAN**2 * _LOSS / max(size, 3)
-    variance = likelihood.aim(likelihood.pilot_variance, wanted, patience=4)
-    pairs = min(16, math.ceil(variance / wanted / 1.5) or 1)
-    offsets = _SPAN * np.hstack([peak.spread, -peak.spread])
-    around = np.column_stack([point[:, None] + offsets, point])
-    objective.meter.expect(likelihood.cost(2 * size * pairs + _HEIGHT_RUNS).seconds, share=0.9)
-    laplace = _heights(objective, around)
-    guided = objective.heights(np.tile(around[:, :-1], pairs), random).reshape(pairs, -1)
-    with np.errstate(invalid="ignore"):
-        ahead, behind = (guided.mean(axis=0) - laplace[:-1]).reshape(2, -1)
-        slopes, noise = (ahead - behind) / (2 * _SPAN), variance / pairs
-        # Shrunk by what noise alone would give (James and Stein 1961).
-        shift = slopes * max(0, 1 - size * noise / (2 * _SPAN**2) / (slopes @ slopes + 1e-300))
-    if np.isfinite(slopes).all() and abs(shift).max(initial=0) < _LONGEST_SHIFT:
-        point = point + peak.spread @ shift
+    wanted = 4 * _SPAN**2 * _LOSS / max(size, 3)  # of the difference at one place
+    likelihood.aim(likelihood.pilot_variance, wanted, patience=_PATIENCE)
+    objective.meter.expect(likelihood.cost(2 * size + _HEIGHT_RUNS).seconds, share=0.9)
+    around = point[:, None] + _SPAN * np.hstack([peak.spread, -peak.spread])
+    laplace, guided = _heights(objective, around), []
+    for _ in range(_MAX_ROUNDS):
+        guided.append(objective.heights(around, random))
+        if not np.isfinite([laplace, guided[-1]]).all():
+            break
+        ahead, behind = (np.mean(guided, axis=0) - laplace).reshape(2, -1)
+        slopes = (ahead - behind) / (2 * _SPAN)
+        if abs(slopes).max(initial=0) > _LONGEST_SHIFT:
+            break
+        point = peak.point + peak.spread @ slopes
         logs = objective.heights(np.tile(point[:, None], _HEIGHT_RUNS), random)
-        centre = logs.mean() - _heights(objective, point[:, None])[0] - slopes @ shift
+        if not np.isfinite(logs).all():
+            break
+        yield replace(peak, point=point, log_likelihood=log_mean(logs))
+        # The pilot's few runs can be far out, so the noise is judged anew.
+        if (noise := logs.var(ddof=1) / len(guided)) > _TOLERATED * wanted:
+            continue
+        centre = logs.mean() - _heights(objective, point[:, None])[0] - slopes @ slopes
         bends, se = (ahead + behind - 2 * centre) / _SPAN**2, math.sqrt(3 * noise) / _SPAN**2
         if abs(bends).max(initial=0) < _MAX_BEND + 3 * se:
-            yield replace(peak, point=point, log_likelihood=log_mean(logs))
             return
+        break
     yield from noisy_peaks(objective, point, np.hstack([peak.spread, peak.flat]), random, peak.ends)

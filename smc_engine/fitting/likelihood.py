@@ -186,13 +186,13 @@ class Likelihood:
             raise name_theta(error, theta) from None
 
     def forbids(self, parameters: Array, highest: Estimate, random: np.random.Generator) -> bool:
-        """Whether one column is invalid or, where that can be told, no more likely than `highest`.
+        """Whether any column is invalid or, where that can be told, the first is below `highest`.
 
-        A search that has reached its limit still asks this, so the one run is not counted.
+        A search that has reached its limit still asks this, so these few runs are not counted.
         """
         free = Meter(UNLIMITED, Cost(0, 0))
-        (found,) = self(parameters, np.ones(1, bool), random, free)
-        return not found > (highest.value + 1e-9 if self.exact else -np.inf)
+        logs = self(parameters, np.ones(parameters.shape[1], bool), random, free)
+        return not np.isfinite(logs).all() or (self.exact and bool(logs[0] < highest.value + 1e-9))
 
     def variance(self, parameters: Array, random: np.random.Generator, meter: Meter) -> float:
         """The typical variance of a log-likelihood, from two runs at each column."""

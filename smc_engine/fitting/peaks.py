@@ -80,7 +80,7 @@ class _Examination:
 
     def polish(self) -> Climbers:
         start = self.point[None].copy(), np.array([self.height]), self.probes[None].copy()
-        for _ in (one := Climbers(self.surface, *start)).climb(self.level / 2):
+        for _ in (one := Climbers(self.surface, *start, whole=True)).climb(self.surface.enough):
             pass
         self.point, self.height, self.probes = one.points[0], float(one.heights[0]), one.probes[0]
         return one
@@ -113,7 +113,11 @@ def examine(climbers: Climbers, member: int = 0) -> Peak:
     start = climbers.points[member], float(climbers.heights[member]), climbers.probes[member]
     exam = _Examination(climbers.surface, *start)
     with np.errstate(all="ignore"):
-        exam.look_towards_bounds()
+        moved, gain = exam.look_towards_bounds(), climbers.gains[member]
+        if not moved and climbers.whole and gain < climbers.surface.enough:
+            return exam.judge(
+                climbers.bends[member], float(climbers.depths(climbers.heights)[member])
+            )
         for _ in range(_MAX_ROUNDS):
             one = exam.polish()
             if exam.look_towards_bounds():

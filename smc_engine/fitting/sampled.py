@@ -1,5 +1,6 @@
 """The peak of a likelihood that needs particles: with a guide if one holds, and else without."""
 
+import collections
 import math
 from collections.abc import Generator, Iterator
 
@@ -19,13 +20,19 @@ from smc_engine.runtime.control import Cost
 # Ahead of a climb on Laplace's approximation, a small swarm finds the right hill.
 _SCOUTS, _SCOUTING_PASSES = 128, 3
 # Without one, several swarms set out, since each can settle on a lesser hill. The best is cooled.
-_SWARM, _RIVALS, _HOT_PASSES, _COOLING_PASSES, _COOLING = 1000, 4, 8, 24, 0.92
+_RIVALS, _HOT_PASSES, _COOLING_PASSES, _COOLING = 4, 8, 24, 0.92
+_AVERAGED_PASSES = 6  # the last ones, since each ends leaning towards the last observations
+_PARTICLES_A_STEP, _SMALLEST_SWARM, _LARGEST_SWARM = 3, 1000, 3000
 _MAX_SCATTERS = 4  # each with four times the particles, until some can explain the series
 _TRIAL_RUNS = 8  # of the plain filter: to find invalid arguments, and for a first height
 
 
+def _swarm_size(steps: int) -> int:
+    return int(np.clip(_PARTICLES_A_STEP * steps, _SMALLEST_SWARM, _LARGEST_SWARM))
+
+
 def _breeding_cost(swarm: Swarm, complete: bool) -> Cost:
-    one, rivals = swarm.cost(_SWARM), 1 if complete else _RIVALS
+    one, rivals = swarm.cost(_swarm_size(swarm.steps)), 1 if complete else _RIVALS
     return Cost((rivals * _HOT_PASSES + _COOLING_PASSES + _TRIAL_RUNS) * one.seconds, one.bytes)
 
 
@@ -80,18 +87,20 @@ class _Search:
         return True
 
     def unguided(self) -> Iterator[Peak]:
-        complete = self.starts.complete
+        complete, size = self.starts.complete, _swarm_size(self.likelihood.data.steps)
         self.meter.expect(_breeding_cost(self.swarm(), complete).seconds, share=0.3)
         rivals = (
-            self.breed(_SWARM, _HOT_PASSES, _MAX_SCATTERS)
-            for _ in range(1 if complete else _RIVALS)
+            self.breed(size, _HOT_PASSES, _MAX_SCATTERS) for _ in range(1 if complete else _RIVALS)
         )
         swarm, height = max(rivals, key=lambda pair: pair[1])
         if height == -math.inf:
             raise no_likelihood(self.objective, self.starts.middle, self.random)
+        late = collections.deque[Array](maxlen=_AVERAGED_PASSES)
         for _ in range(_COOLING_PASSES):
             swarm.breed(_COOLING, self.random, self.meter)
-        self.likelihood.use(_SWARM // 2)
+            late.append(swarm.points)
+        swarm.points = np.hstack(late)
+        self.likelihood.use(size // 2)
         yield from noisy_peaks(self.objective, swarm.centre, swarm.axes, self.random)
 
 

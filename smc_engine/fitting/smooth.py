@@ -17,6 +17,7 @@ from smc_engine.runtime.control import Cost
 _DEPTH = 4e-4  # probes are then a fiftieth of an sd long
 _FIRST_PROBE = 0.01  # of the starts' scale
 _ROUGHLY = 0.01  # what a climber may leave to gain before its height is compared
+_CLOSELY, _LENGTHS = 1e-5, (0.4, 1.0, 2.0, 5.0)
 _SAME_HEIGHT = 0.05
 _USUAL_ITERATIONS = 12
 _ITERATION_SECONDS = 3e-4  # beside the likelihoods
@@ -55,8 +56,9 @@ def exact_cost(likelihood: Likelihood, dimension: int, complete: bool) -> Cost:
 class _Search:
     def __init__(self, objective: Objective, starts: Starts, random: np.random.Generator) -> None:
         self.objective, self.starts, self.random = objective, starts, random
-        sizes = starts.scales + abs(starts.middle)
-        self.surface = Surface.of(self._heights, starts.bounded, sizes, _DEPTH)
+        self.surface = Surface(
+            self._heights, starts.bounded, starts.sizes, _DEPTH, _CLOSELY, _LENGTHS
+        )
         self.rounds: list[Climbers] = []
 
     def _heights(self, points: Array) -> Array:

@@ -43,6 +43,10 @@ class Starts:
         """The scales, but no more than a factor of e along a logarithm or a logit."""
         return np.where(self.bounded, np.minimum(self.scales, 1), self.scales)
 
+    @property
+    def sizes(self) -> Array:
+        return self.scales + abs(self.middle)
+
     def _draw(self, count: int, random: np.random.Generator) -> Array:
         points = self._space.points(np.tile(self._values, count), draw_key(random))
         return np.where(np.isinf(points), np.copysign(_NEXT_TO_BOUND, points), points)

@@ -4,7 +4,6 @@ Each survey regresses log-likelihoods around the current point, steps towards th
 stretches the design until the surface falls equally along every axis, by well more than the noise.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smc_engine.fitting.peaks import Peak
+from smc_engine.fitting.ridges import Ridge, negative_hessian, polynomial_terms
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Estimate
 from smc_engine.runtime.clouds import ISLANDS
@@ -20,15 +20,17 @@ from smc_engine.sampling.tempering import log_mean
 
 _CENTRE_RUNS = 8
 _MAX_CUBIC_DIMENSION = 5
-# Of one log-likelihood: on the way, in a final survey, and in the runs that give the peak's height.
-_ROUGH_VARIANCE, _FINE_VARIANCE, _LAST_VARIANCE = 0.3, 0.06, 0.03
+# On the way, in a final survey, and in the runs that give the peak's height: the variance wanted of a
+# log-likelihood, and how many of the likelihood's longest runs one may take for that.
+_ROUGH, _FINE, _LAST = (0.3, 1.5), (0.06, 3.0), (0.05, 10.0)
 _DEAD_VARIANCE = 25.0  # stands in where some runs collapse
 _LEAST_DEPTH, _DEPTH_IN_SDS = 0.3, 3.0
 _LONGEST_AXIS = 0.8  # along a logarithm or a logit
-_MAX_SURVEYS, _MAX_FINAL_SURVEYS = 25, 4
+_MAX_SURVEYS, _MAX_FINAL_SURVEYS = 25, 5
 _ROUGH_GAIN, _FINE_GAIN = 0.7, 0.1  # a survey that leaves less to gain is at the peak
 _SCALED = 2.0  # and one whose axes change by a smaller factor had the right size
-_MAX_SHRINKAGE, _MAX_GROWTH = 0.2, 3.0
+_OFF_RIDGE = 0.2  # of the depth: a design that strays less from a ridge had the right bend
+_MAX_SHRINKAGE, _MAX_GROWTH = 0.2, 2.1
 _REACHES = np.array([0.7, 1.5, 3, 8])  # of steps past the design, in its own units
 _LOOSE = 1.0  # the sd of a logarithm or a logit above which its bounds are tried
 _LADDER = np.array([-16, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 16])  # by these steps
@@ -72,10 +74,17 @@ class _Surveyor:
         self.bounded = np.array([objective.space.bounds[n] > 0 for n in objective.space.free])
         self.variance, self.centre = 0.0, np.empty(0)
         self.ends: dict[int, int] = {}
+        self.ridge = self._next_ridge = Ridge(0 * point, 0 * point)
+        self.off_ridge = 0.0  # how far the last design's ends fell for not following it
 
     def heights(self, offsets: Array, runs: int = 1) -> Array:
-        logs = self.objective.heights(np.tile(self.point[:, None] + offsets, runs), self.random)
-        return logs.reshape(runs, -1)
+        points = np.tile(self.point[:, None] + self.ridge.offsets(offsets), runs)
+        return self.objective.heights(points, self.random).reshape(runs, -1)
+
+    def move(self, step: Array, axes: Array) -> Array:
+        """Returns the axes as they lie there."""
+        self.point = self.point + self.ridge.offsets(step[:, None])[:, 0]
+        return self.ridge.carried(axes, step)
 
     @property
     def depth(self) -> float:
@@ -115,23 +124,17 @@ class _Surveyor:
         if (alive := heights > -np.inf).mean() < 0.9:
             return None
         design, heights = design[:, alive], heights[alive] - heights.max()
+        self._next_ridge, self.off_ridge = self.ridge.refitted(self.axes, design, heights)
         fitted = self._regress(self.axes, design, heights, degree)
         if degree == 3 and fitted and (shift := fitted.step()) @ shift < 0.6 * size:
-            self.point = self.point + fitted.axes @ shift
-            return self._regress(fitted.axes, fitted.turn.T @ design - shift[:, None], heights, 3)
+            axes = self.move(fitted.axes @ shift, fitted.axes)
+            return self._regress(axes, fitted.turn.T @ design - shift[:, None], heights, 3)
         return fitted
 
     def _regress(
         self, axes: Array, design: Array, heights: Array, degree: int
     ) -> _Quadratic | None:
-        size = len(design)
-        terms = np.array(
-            [
-                design[list(factors)].prod(axis=0)
-                for order in range(degree + 1)
-                for factors in itertools.combinations_with_replacement(range(size), order)
-            ]
-        )
+        size, terms = len(design), polynomial_terms(design, degree)
         self.objective.meter.spend(1e-3 + 3e-10 * terms.size * len(terms), 3 * terms.nbytes)
         with np.errstate(over="ignore", invalid="ignore"):
             fitted = np.linalg.lstsq(terms.T, heights)[0]
@@ -140,24 +143,23 @@ class _Surveyor:
             allowed = 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth
         if not misfit <= allowed < math.inf:
             return None
-        hessian, pairs = np.zeros((size, size)), np.triu_indices(size)
-        hessian[pairs] = fitted[size + 1 :][: len(pairs[0])]
-        curvatures, turn = np.linalg.eigh(-hessian - hessian.T)
+        curvatures, turn = np.linalg.eigh(negative_hessian(fitted, size))
         se = max(2 * misfit / math.sqrt(len(heights)), 1e-4 * self.depth)
         return _Quadratic(axes @ turn, turn, turn.T @ fitted[1 : size + 1], curvatures, se)
 
     def follow(self, fitted: _Quadratic) -> bool:
-        """Step, and stretch the axes. Returns whether they had about the right length already."""
+        """Step, and stretch the axes. Returns whether the design had about the right shape already."""
         newton = fitted.step()
         if newton @ newton > 1.5 * len(newton):  # past the design, several lengths are tried
             damped = [fitted.step(np.linalg.norm(fitted.slopes).item() / r) for r in _REACHES]
             steps = np.array([0 * newton, *damped, newton / 2, newton, 2 * newton]).T
             newton = steps[:, self.heights(fitted.axes @ steps, 2).mean(axis=0).argmax()]
-        self.point = self.point + fitted.axes @ newton
+        axes, self.ridge = self.move(fitted.axes @ newton, fitted.axes), self._next_ridge
         bends = np.maximum(abs(fitted.curvatures), fitted.se) / self.depth
-        self.stretch(fitted.axes * np.clip(bends**-0.5, _MAX_SHRINKAGE, _MAX_GROWTH))
-        growth = np.linalg.norm(self.axes, axis=0) / np.linalg.norm(fitted.axes, axis=0)
-        return bool(abs(np.log(growth)).max() < math.log(_SCALED))
+        self.stretch(axes * np.clip(bends**-0.5, _MAX_SHRINKAGE, _MAX_GROWTH))
+        growth = np.linalg.norm(self.axes, axis=0) / np.linalg.norm(axes, axis=0)
+        straight = self.off_ridge < _OFF_RIDGE * self.depth
+        return straight and bool(abs(np.log(growth)).max() < math.log(_SCALED))
 
     def look_towards_bounds(self, fitted: _Quadratic) -> bool:
         """Move a loose coordinate to where it is higher, or fix it where it levels out at a bound."""
@@ -165,7 +167,8 @@ class _Surveyor:
         sds, se = np.linalg.norm(spread, axis=1) * self.bounded, math.sqrt(self.variance / 4)
         for row in np.argsort(-sds)[: np.sum(sds > _LOOSE)].tolist():
             offsets = np.outer(np.arange(len(sds)) == row, _LADDER)
-            heights = self.heights(offsets, _CENTRE_RUNS).mean(axis=0)
+            points = np.tile(self.point[:, None] + offsets, _CENTRE_RUNS)
+            heights = self.objective.heights(points, self.random).reshape(-1, len(_LADDER)).mean(axis=0)
             high = heights > heights.max() - _FINE_GAIN - 2 * se
             if high[0] != high[-1]:
                 self.ends[row], chosen = (-1, 0) if high[0] else (1, -1)
@@ -173,7 +176,7 @@ class _Surveyor:
                 chosen = int(heights.argmax())
             else:
                 continue
-            self.point = self.point + offsets[:, chosen]
+            self.point, self.ridge = self.point + offsets[:, chosen], Ridge(0 * sds, 0 * sds)
             free = [other for other in range(len(sds)) if other not in self.ends]
             self.axes = np.diag(np.linalg.norm(self.axes, axis=1) / 2)[:, free]
             return True
@@ -197,7 +200,7 @@ def noisy_peaks(
             break
         final = finals > 0 or calm > 0
         if own.variance:
-            own.choose_particles(*((_FINE_VARIANCE, 2) if final else (_ROUGH_VARIANCE, 1)))
+            own.choose_particles(*_FINE if final else _ROUGH)
         yield Peak.unsettled(own.point, own.measure_centre())
         runs = survey_points(own.axes.shape[1], final)
         objective.meter.expect(likelihood.cost(runs).seconds, share=0.6 if final else 0.2)
@@ -209,11 +212,11 @@ def noisy_peaks(
         level = fitted.gain < enough and not fitted.convex.any()
         if final and level and own.look_towards_bounds(fitted):
             fitted, finals, calm = None, 0, 0
-        elif (final and level and (scaled or finals > 1)) or finals == _MAX_FINAL_SURVEYS:
+        elif (final and level and (scaled or finals > 2)) or finals == _MAX_FINAL_SURVEYS:
             break
         else:
             calm += level
-    own.choose_particles(_LAST_VARIANCE, 4)
+    own.choose_particles(*_LAST)
     height = own.measure_centre(ISLANDS)
     if not own.axes.size:
         yield Peak(own.point, height, own.axes, own.axes, True, own.ends)
