@@ -43,7 +43,9 @@ _MEASLES_GOAL = -3803
 @dataclass(frozen=True)
 class Known:
     request: Json
-    gap: Callable[[Client, Json], tuple[float, float]]  # of an answer below the maximum, and its error
+    gap: Callable[
+        [Client, Json], tuple[float, float]
+    ]  # of an answer below the maximum, and its error
 
 
 def _filtered(client: Client, request: Json, theta: Json, particles: int) -> tuple[float, float]:

@@ -41,9 +41,9 @@ def test_a_latent_maximum_matches_the_kalman_filter(post):
     answer = post("fit", model=LEVEL, series="nile", method="mle", seed=1)
     reached = level_log_likelihood(**answer["theta"])
     assert reached > -best.fun - 0.1
-    assert_within(answer["log_likelihood"], reached)
+    assert answer["log_likelihood"]["value"] == pytest.approx(reached, abs=1e-6)  # a perfect guide
     sds = [parameter["sd"] for parameter in answer["parameters"].values()]
-    assert sds == pytest.approx(np.sqrt(np.diag(np.linalg.inv(curvature))), rel=0.25)
+    assert sds == pytest.approx(np.sqrt(np.diag(np.linalg.inv(curvature))), rel=0.02)
     assert answer["diagnostics"]["reliable"]
 
 
@@ -312,9 +312,9 @@ def test_a_large_regression_matches_least_squares():
     ],
     ids=["a curved ridge", "separation", "no spread"],
 )
-@pytest.mark.parametrize("seed", range(3))
-def test_a_likelihood_without_a_peak_is_not_called_reliable(model, series, seed):
-    assert not fit(model, series, method="mle", seed=seed).diagnostics.reliable
+def test_a_likelihood_without_a_peak_is_not_called_reliable(model, series):
+    for seed in range(20 if series is Y else 1):
+        assert not fit(model, series, method="mle", seed=seed).diagnostics.reliable
 
 
 @pytest.mark.parametrize(("model", "series"), [("regime-switching", Y), ("sir", "influenza")])

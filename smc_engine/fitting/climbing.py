@@ -90,7 +90,6 @@ class Climbers:
         self.surface, self.points, self.heights, self.probes = surface, points, heights, probes
         count, _, axes = probes.shape
         self.whole = whole or axes <= _MOST_AXES_CROSSED
-        self.bends = np.zeros((count, axes))  # along the probes, in depths; positive at a peak
         self.gains = np.full(count, np.inf)  # what the last Newton step was forecast to gain
         self.active, self._idle = np.ones(count, bool), np.zeros(count, int)
         self._steps, self._slopes = np.zeros((2, count, axes))  # the last ones, along the probes
@@ -168,7 +167,7 @@ class Climbers:
         room = (self.surface.reach[:, None] / abs(axes)).min(axis=1)
         wanted = np.minimum(abs(bends) ** -0.5, room)
         growth = wanted.clip(_MAX_SHRINKAGE, _MAX_GROWTH)
-        self.probes[own], self.bends[own] = axes * growth[:, None], bends * growth**2
+        self.probes[own] = axes * growth[:, None]
         self._steps[own] /= growth
         self._slopes[own] = slopes * growth * depths[:, None]
         scaled = (abs(np.log(wanted)).max(axis=1) < np.log(_SCALED) / 2) & ~blocked

@@ -85,15 +85,16 @@ class _Examination:
         self.point, self.height, self.probes = one.points[0], float(one.heights[0]), one.probes[0]
         return one
 
-    def judge(self, bends: Array, depth: float) -> Peak:
+    def judge(self, depth: float) -> Peak:
         """A curved ridge bends more, and a kink less, the further out the difference is taken."""
         probes, estimate = self.probes, Estimate(self.height, 0.0)
-        offsets = _FAR * np.hstack([probes, -probes])[None]
-        rises = self.surface.around(self.point[None], offsets).reshape(2, -1) - self.height
-        far = -rises.sum(axis=0) / (_FAR**2 * depth)
+        offsets = np.hstack([probes, -probes, _FAR * probes, -_FAR * probes])[None]
+        rises = self.surface.around(self.point[None], offsets) if probes.size else np.empty(0)
+        rises = rises.reshape(4, -1) - self.height
+        bends, far = -(rises[::2] + rises[1::2]) / (depth * np.array([[1], [_FAR**2]]))
         curved = (bends > _LEAST_BEND) & (far < _QUADRATIC * bends)
         kinked = curved & (far < bends / _QUADRATIC)
-        left = np.sum((rises[0] - rises[1])[curved] ** 2 / (8 * _FAR**2 * depth * bends[curved]))
+        left = np.sum((rises[0] - rises[1])[curved] ** 2 / (8 * depth * bends[curved]))
         settled = np.isfinite(rises).all() and not kinked.any()
         if not settled or max(left, rises.max(initial=0)) > _LEFT_TO_GAIN:
             return Peak.unsettled(self.point, estimate)
@@ -115,14 +116,12 @@ def examine(climbers: Climbers, member: int = 0) -> Peak:
     with np.errstate(all="ignore"):
         moved, gain = exam.look_towards_bounds(), climbers.gains[member]
         if not moved and climbers.whole and gain < climbers.surface.enough:
-            return exam.judge(
-                climbers.bends[member], float(climbers.depths(climbers.heights)[member])
-            )
+            return exam.judge(float(climbers.depths(climbers.heights)[member]))
         for _ in range(_MAX_ROUNDS):
             one = exam.polish()
             if exam.look_towards_bounds():
                 continue
             if exam.probes.size and not one.gains[0] < np.inf:
                 break
-            return exam.judge(one.bends[0], float(one.depths(one.heights)[0]))
+            return exam.judge(float(one.depths(one.heights)[0]))
     return Peak.unsettled(exam.point, Estimate(exam.height, 0.0))

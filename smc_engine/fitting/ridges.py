@@ -58,7 +58,9 @@ class Ridge:
         misfit = np.linalg.norm(heights - fitted @ terms) / np.sqrt(len(heights) - len(terms))
         pulls, errors = fitted[1 - size :], misfit * np.linalg.norm(inverse[1 - size :], axis=1)
         across = negative_hessian(fitted, size)[1:, 1:]
-        if (abs(pulls) < _SIGNIFICANT * errors).all() or np.linalg.eigvalsh(across)[0] < abs(pulls).max() / _WIDEST_TURN:
+        if (abs(pulls) < _SIGNIFICANT * errors).all() or np.linalg.eigvalsh(across)[0] < abs(
+            pulls
+        ).max() / _WIDEST_TURN:
             return self, 0.0
         aside = np.linalg.solve(across, pulls * (abs(pulls) > errors))
         known = self.bend * (abs(way @ self.way) > _SAME_WAY)

@@ -143,7 +143,13 @@ def exact_peaks(
             unanimous = arrivals == total >= count and peak.converged and not peak.flat.size
             # Regimes and mixtures have lesser peaks that can draw in all of a few climbers.
             sure = unanimous and not objective.likelihood.switches
-            if starts.complete or sure or (total >= _THOROUGH and arrivals >= _CONFIRMED):
+            hopeless = not peak.converged and total >= _THOROUGH
+            if (
+                starts.complete
+                or sure
+                or hopeless
+                or (total >= _THOROUGH and arrivals >= _CONFIRMED)
+            ):
                 return
         if starts.complete or (number >= _PATIENCE_ROUNDS and meter.spent > _PATIENCE_SECONDS):
             break

@@ -24,9 +24,11 @@ _MAX_CUBIC_DIMENSION = 5
 # log-likelihood, and how many of the likelihood's longest runs one may take for that.
 _ROUGH, _FINE, _LAST = (0.3, 1.5), (0.06, 3.0), (0.05, 10.0)
 _DEAD_VARIANCE = 25.0  # stands in where some runs collapse
-_LEAST_DEPTH, _DEPTH_IN_SDS = 0.3, 3.0
+_FINEST_VARIANCE, _CHEAP_SURVEY_SECONDS = 0.005, 0.4  # a cheap final survey is worth making finer
+_LEAST_DEPTH, _DEPTH_IN_SDS = 0.6, 3.0
 _LONGEST_AXIS = 0.8  # along a logarithm or a logit
 _MAX_SURVEYS, _MAX_FINAL_SURVEYS = 25, 5
+_WORK_IN_LONGEST_RUNS = 400  # after which a final survey is the last
 _ROUGH_GAIN, _FINE_GAIN = 0.7, 0.1  # a survey that leaves less to gain is at the peak
 _SCALED = 2.0  # and one whose axes change by a smaller factor had the right size
 _OFF_RIDGE = 0.2  # of the depth: a design that strays less from a ridge had the right bend
@@ -168,7 +170,9 @@ class _Surveyor:
         for row in np.argsort(-sds)[: np.sum(sds > _LOOSE)].tolist():
             offsets = np.outer(np.arange(len(sds)) == row, _LADDER)
             points = np.tile(self.point[:, None] + offsets, _CENTRE_RUNS)
-            heights = self.objective.heights(points, self.random).reshape(-1, len(_LADDER)).mean(axis=0)
+            heights = (
+                self.objective.heights(points, self.random).reshape(-1, len(_LADDER)).mean(axis=0)
+            )
             high = heights > heights.max() - _FINE_GAIN - 2 * se
             if high[0] != high[-1]:
                 self.ends[row], chosen = (-1, 0) if high[0] else (1, -1)
@@ -201,8 +205,11 @@ def noisy_peaks(
         final = finals > 0 or calm > 0
         if own.variance:
             own.choose_particles(*_FINE if final else _ROUGH)
-        yield Peak.unsettled(own.point, own.measure_centre())
         runs = survey_points(own.axes.shape[1], final)
+        if final and likelihood.cost(runs).seconds < _CHEAP_SURVEY_SECONDS:
+            patience = _CHEAP_SURVEY_SECONDS / runs / likelihood.longest_run
+            own.choose_particles(_FINEST_VARIANCE, patience)
+        yield Peak.unsettled(own.point, own.measure_centre())
         objective.meter.expect(likelihood.cost(runs).seconds, share=0.6 if final else 0.2)
         if not (fitted := own.survey(final)):
             own.axes = own.axes * 0.4
@@ -210,6 +217,8 @@ def noisy_peaks(
         scaled, finals = own.follow(fitted), finals + final
         enough = _FINE_GAIN + 0.3 * own.variance if final else _ROUGH_GAIN + own.variance
         level = fitted.gain < enough and not fitted.convex.any()
+        if final and objective.meter.spent > _WORK_IN_LONGEST_RUNS * likelihood.longest_run:
+            break
         if final and level and own.look_towards_bounds(fitted):
             fitted, finals, calm = None, 0, 0
         elif (final and level and (scaled or finals > 2)) or finals == _MAX_FINAL_SURVEYS:
