@@ -251,7 +251,7 @@ def test_bad_input_names_its_cause(refuse, fields, cause):
     [
         {"series": [1, None, None], "first": 1, "quantiles": []},
         {"series": [1, 2], "index": ["2024-01-01", "2024-01-01"], "quantiles": [0.5]},
-        {"model": ["a in 1..4", "y[t, a] ~ poisson(a)"], "series": [[1, 2, 3, 4]] * 3},
+        {"model": ["a in 1..5", "y[t, a] ~ poisson(a)"], "series": [[1, 2, 3, 4, 5]] * 3},
     ],
 )
 def test_an_awkward_backtest_has_a_table_and_a_picture_also_in_a_batch(fields):

@@ -5,6 +5,8 @@ import pytest
 from scipy import optimize, stats
 
 from smc_engine import SmcError, fit, particle_filter, simulate, smooth
+from tests import oracles
+from tests.hard_cases import crash
 from tests.oracles import VOLATILITY, assert_within, kalman, volatility
 from tests.risk import one_by_one, posterior_like, tail, volatility_tail
 
@@ -203,3 +205,14 @@ def test_bad_draws_are_refused_with_the_cause(change, words):
         particle_filter(
             **{"model": WALK, "theta": {"b": 1}, "series": SERIES, "draws": SDS} | change
         )
+
+
+def test_a_crash_is_guided_under_each_draw():
+    series = crash(50).series
+    draws = {"phi": [0.98, 0.9, 0.7], "sigma": [0.16, 0.4, 0.6], "beta": [0.7, 0.9, 0.8]}
+    exact = [oracles.volatility(series, *theta) for theta in zip(*draws.values(), strict=True)]
+    result = particle_filter(series=series, draws=draws, predict=True, horizon=1, seed=1)
+    assert (result.method, result.N, result.diagnostics.problems) == ("guided", 10_000, ())
+    assert_within(result.filtered["x"], np.mean([one.filtered for one in exact], axis=0), errors=6)
+    earlier = particle_filter(series=series[:33], draws=draws, predict=True, seed=1)
+    assert np.array_equal(earlier.filtered["x"].mean, result.filtered["x"].mean[:33])

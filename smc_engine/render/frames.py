@@ -54,8 +54,8 @@ def to_frame(task: str, arguments: Json, result: Any) -> Any:
     cells = [
         pandas.Series(c, dtype=None if any(v is not None for v in c) else float) for c in columns
     ]
-    frame = pandas.concat(cells, axis="columns", keys=names)
-    frame.insert(len(names), "reliable", answer["diagnostics"]["reliable"], allow_duplicates=True)
+    verdict = pandas.Series([answer["diagnostics"]["reliable"]] * len(cells[0]), dtype=bool)
+    frame = pandas.concat([*cells, verdict], axis="columns", keys=[*names, "reliable"]).copy()
     if names[:2] == ("t", "index") and getattr(result, "index", None) is not None:
         index = _step_index(pandas, result.index, arguments, len(frame))
         return frame.drop(columns="index").set_axis(index)

@@ -224,12 +224,12 @@ def particle_filter(
     horizon = check_count("horizon", horizon, 0, MAX_HORIZON)
 
     # A guide over the whole series has seen the future of every state but the last.
-    alone = not (reported or predicted or checkpoint or earlier)
+    alone = not (reported or predicted or checkpoint or earlier or thetas)
     uses = Guiding.BACK | Guiding.WHOLE if alone else Guiding.BACK
 
     def plan_with(particles: int) -> Plan[Attempt[FilterResult]]:
         design = design_filter(data, chosen, particles, settings.resampling, settings.ess_threshold)
-        design = design if thetas else with_guiding(design, settings.method, uses)
+        design = with_guiding(design, settings.method, uses)
         stage = Stage.of(design, particles, reported, predicted, levels, thetas)
         ahead = design_forecast(stage, particles, horizon, future, cumulative, paths)
         job = _Job(stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint)

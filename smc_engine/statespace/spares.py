@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
 from smc_engine.statespace.design import Design
+from smc_engine.statespace.guiding.over_draws import GuidedOverDraws
 from smc_engine.statespace.guiding.run import new_run
 from smc_engine.statespace.run import FilterRun
 
@@ -25,7 +26,8 @@ def borrowed_run(design: Design, theta: Mapping[str, float], key: int) -> Iterat
         run = _spares.pop(workspace, None)
     if run:
         run.load(design, theta, key)
-    yield (run := run or new_run(design, theta, key))
+    make = GuidedOverDraws if design.guided and design.shape.per_lane else new_run
+    yield (run := run or make(design, theta, key))
     # Not reached after an error, so a spare never holds a fault.
     if design.cost.bytes <= _MAX_BYTES:
         with _lock:
