@@ -9,7 +9,9 @@ from scipy import special, stats
 
 from tests.oracles import Exact
 
-normal = stats.norm.pdf
+
+def normal(x, mean, sd):
+    return np.exp(-0.5 * ((x - mean) / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
 
 
 @dataclass(frozen=True)
@@ -186,26 +188,30 @@ def leverage(steps):
     )
 
 
-def growth(steps):
-    """The observation hides the state's sign, so any guide would sit on one of two modes."""
-    random, x, y = np.random.default_rng(8), 0.0, []
+def _drift(x, t):
+    return 0.5 * x + 25 * x / (1 + x**2) + 8 * np.cos(1.2 * t)
 
-    def drift(x, t):
-        return 0.5 * x + 25 * x / (1 + x**2) + 8 * np.cos(1.2 * t)
 
-    for t in range(1, steps + 1):
-        x = drift(x, t) + 10**0.5 * random.normal()
-        y.append(0.05 * x**2 + random.normal())
+def growth_of(y):
     return Hard(
         "nonlinear-growth",
         {"process_sd": 10**0.5, "noise_sd": 1},
         y,
-        np.arange(-40, 40, 0.05),
+        np.arange(-40, 40, 0.1),
         lambda x: normal(x, 0, 5**0.5),
-        lambda new, old, t: normal(new, drift(old, t), 10**0.5),
+        lambda new, old, t: normal(new, _drift(old, t), 10**0.5),
         lambda x, t: normal(y[t - 1], 0.05 * x**2, 1),
         True,
     )
+
+
+def growth(steps):
+    """The observation hides the state's sign, so any guide would sit on one of two modes."""
+    random, x, y = np.random.default_rng(8), 0.0, []
+    for t in range(1, steps + 1):
+        x = _drift(x, t) + 10**0.5 * random.normal()
+        y.append(0.05 * x**2 + random.normal())
+    return growth_of(y)
 
 
 def mirrored(steps, passage=False):
