@@ -131,7 +131,7 @@ class Climbers:
         self.heights[moved] = heights[better, chosen]
         self.points[moved] = origins[better] + moves[better, :, chosen]
         self._steps[moved] = (steps * shares)[better, :, chosen]
-        return best
+        return np.asarray(best)
 
     def _step(self, own: Members, axes: Array, slopes: Array, bends: Array, depths: Array) -> None:
         """Along a convex axis Newton's step is turned uphill, and is a whole sd at least."""

@@ -45,7 +45,7 @@ class Starts:
 
     @property
     def sizes(self) -> Array:
-        return self.scales + abs(self.middle)
+        return np.asarray(self.scales + abs(self.middle))
 
     def _draw(self, count: int, random: np.random.Generator) -> Array:
         points = self._space.points(np.tile(self._values, count), draw_key(random))

@@ -139,7 +139,7 @@ class _Surveyor:
         size, terms = len(design), polynomial_terms(design, degree)
         self.objective.meter.spend(1e-3 + 3e-10 * terms.size * len(terms), 3 * terms.nbytes)
         with np.errstate(over="ignore", invalid="ignore"):
-            fitted = np.linalg.lstsq(terms.T, heights)[0]
+            fitted = np.asarray(np.linalg.lstsq(terms.T, heights)[0], float)
             squares = np.sum((heights - fitted @ terms) ** 2)
             misfit = math.sqrt(squares / max(1, len(heights) - len(terms)))
             allowed = 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth
