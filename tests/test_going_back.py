@@ -210,3 +210,27 @@ def test_a_forged_past_never_reaches_a_kernel_unchecked():
         text = checkpoint.encode(checkpoint.Checkpoint(header, replace(saved.state, past=forged)))
         with pytest.raises(SmcError, match="not a valid checkpoint"):
             particle_filter(series=case.series[204:], resume=text)
+
+
+def test_a_wide_start_does_not_hide_a_second_mode():
+    model = ["x[0] ~ normal(5, 1000)", "x[t] ~ normal(x[t-1], 0.1)", "y[t] ~ normal(x[t]^2, 1)"]
+    for seed, report in enumerate([None, [], None, []]):  # x is as likely -10 as 10
+        result = particle_filter(model, None, [100, 101, 99], N=2000, report=report, seed=seed)
+        assert (result.method, result.diagnostics.reliable) == ("bootstrap", False)
+
+
+@pytest.mark.parametrize("report", [None, []])
+def test_a_target_may_start_on_top_of_its_sensor(report):
+    model = """
+        i in 1..2
+        x[0, i] ~ normal(0, 1000)
+        x[t, i] ~ normal(x[t-1, i], 1)
+        range[t] ~ normal(sqrt(x[t, 1]^2 + x[t, 2]^2), 1)
+        bearing[t] ~ normal(atan2(x[t, 2], x[t, 1]), 0.01)
+    """
+    series = {"range": [200.0], "bearing": [0.7]}
+    result = particle_filter(model, None, series, report=report, seed=1)
+    assert (result.N, result.diagnostics.reliable) == (10_000, True)
+    # The prior is flat on the sensors' scale, so this is its density in polar coordinates.
+    exact = stats.rayleigh.logpdf(200, scale=1000) - np.log(2 * np.pi)
+    assert result.log_likelihood.value == pytest.approx(exact, abs=1e-3)

@@ -1,6 +1,6 @@
 """Searches for a guide from a cold start, and for other modes that it would miss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,30 +23,69 @@ _ROUNDING = 1e-9  # of a curvature
 _USUAL_ITERATIONS = 12  # over the whole series, for estimates of work
 # Two searches found different modes if some noise differs by this many prior sds,
 _OTHER_MODE = 0.25
+_OUT_OF_REACH = 3.0  # or by this many of the guide's own,
 _NEGLIGIBLE_COST = 20.0  # and a mode does not matter if it costs this much more at each such step
 # Each noise of a start that looks for other modes is this many prior sds to one side or the other.
 _SCATTER_BEFORE, _SCATTER = 2.0, 1.5
+_MORE_PAIRS = 3  # of such starts, to confirm a mode that the prior's own path does not lead to
+
+
+@dataclass(frozen=True)
+class _Course:
+    """A stretch's part of a mode, and the normal law around it."""
+
+    states: Array  # before each step
+    noises: Array
+    gains: Array
+    spreads: Array
+
+    @classmethod
+    def of(cls, stretch: Stretch) -> "_Course":
+        # The kernels trade the path and the trial back and forth.
+        current = stretch.pointer("path") == stretch.path.ctypes.data
+        path = stretch.path if current else stretch.trial
+        steps, noises, states = stretch.steps, stretch.noises, stretch.states
+        return cls(
+            path[:steps, stretch.state_rows[:states]],
+            path[1 : steps + 1, stretch.rows + 1 :].copy(),
+            stretch.gains[:steps].reshape(steps, noises, states + 1)[..., :states].copy(),
+            stretch.spreads[:steps].reshape(steps, noises, noises).copy(),
+        )
+
+    def steps_apart(self, other: "_Course") -> int:
+        gaps = np.abs(self.noises - other.noises).max(axis=1, initial=0)
+        return int(np.count_nonzero(gaps > _OTHER_MODE))
+
+    def reaches(self, other: "_Course") -> bool:
+        """Whether draws from this law would come near the other's path."""
+        gaps = other.noises - self.noises
+        gaps -= np.einsum("tia,ta->ti", self.gains, other.states - self.states)
+        for i in reversed(range(gaps.shape[1])):  # back substitution, for all steps at once
+            gaps[:, i] /= self.spreads[:, i, i]
+            gaps[:, :i] -= self.spreads[:, :i, i] * gaps[:, i, None]
+        return not (np.abs(gaps) > _OUT_OF_REACH).any()
 
 
 @dataclass(frozen=True)
 class _Mode:
-    noises: tuple[Array, Array]  # before the steps, and in them
+    start: Sequence[Array | float]  # the noises from which it was found
+    courses: tuple[_Course, _Course]  # before the steps, and in them
     cost: float
 
-    def rivals(self, other: "_Mode") -> bool:
-        gaps = (
-            np.abs(a - b).max(axis=1, initial=0)
-            for a, b in zip(self.noises, other.noises, strict=True)
+    def steps_apart(self, other: "_Mode") -> int:
+        """Under a wide prior, the noises of two modes may hardly differ."""
+        if other is self:
+            return 0
+        pairs = list(zip(self.courses, other.courses, strict=True))
+        apart = sum(own.steps_apart(theirs) for own, theirs in pairs)
+        return apart or int(not all(own.reaches(theirs) for own, theirs in pairs))
+
+    def outweighs(self, others: Iterable["_Mode"]) -> bool:
+        """Whether each of those is this very mode, or negligible beside it."""
+        return not any(
+            (apart := self.steps_apart(other)) and other.cost - self.cost < _NEGLIGIBLE_COST * apart
+            for other in others
         )
-        apart = sum(int(np.count_nonzero(gap > _OTHER_MODE)) for gap in gaps)
-        return apart > 0 and self.cost - other.cost < _NEGLIGIBLE_COST * apart
-
-
-def _noises(stretch: Stretch) -> Array:
-    """Those of its path. The kernels trade the path and the trial back and forth."""
-    current = stretch.pointer("path") == stretch.path.ctypes.data
-    path: Array = stretch.path if current else stretch.trial
-    return path[1 : stretch.steps + 1, stretch.rows + 1 :]
 
 
 def search_cost(body: Calculus, steps: int, starts: int, averagings: int) -> Cost:
@@ -123,26 +162,41 @@ class Search:
             if not self.descend(_CLOSELY if last else _ROUGHLY, control):
                 return None
             if last:
-                return _Mode(
-                    (_noises(self.head).copy(), _noises(self.body).copy()), self.struct.cost
-                )
+                courses = _Course.of(self.head), _Course.of(self.body)
+                return _Mode(noises, courses, self.struct.cost)
             horizon *= _GROWTH
 
     def find(self, control: Control) -> bool:
         """Whether there is a smooth mode to be found from the prior's own."""
         return self._mode_from((0.0, 0.0), control) is not None
 
-    def find_only(self, random: np.random.Generator, control: Control) -> bool | None:
-        """As `find`, but None if a search from a random path or its opposite ends at another mode."""
+    def _scattered_modes(self, random: np.random.Generator, control: Control) -> list[_Mode]:
+        """From a random path and from its opposite."""
         shapes = (1, self.head.noises), (self._steps, self.body.noises)
-        starts = [
+        start = [
             np.copysign(size, random.random(shape) - 0.5)
             for size, shape in zip((_SCATTER_BEFORE, _SCATTER), shapes, strict=True)
         ]
-        others = [self._mode_from([sign * part for part in starts], control) for sign in (1, -1)]
-        if not (mode := self._mode_from((0.0, 0.0), control)):
-            return False
-        return None if any(other and other.rivals(mode) for other in others) else True
+        found = (self._mode_from([sign * part for part in start], control) for sign in (1, -1))
+        return [mode for mode in found if mode]
+
+    def find_only(self, random: np.random.Generator, control: Control) -> bool | None:
+        """As `find`, but None if searches from random paths end at another mode that could matter.
+
+        The prior's own path may lead nowhere, as when a target starts on top of its range sensor.
+        The best mode then counts once two of the random paths have led to it.
+        """
+        modes = self._scattered_modes(random, control)
+        if central := self._mode_from((0.0, 0.0), control):
+            return central.outweighs(modes) or None
+        for _ in range(_MORE_PAIRS if modes else 0):
+            modes += self._scattered_modes(random, control)
+            best = min(modes, key=lambda mode: mode.cost)
+            if not best.outweighs(modes):
+                return None
+            if sum(not best.steps_apart(mode) for mode in modes) > 1:
+                return self._mode_from(best.start, control) is not None
+        return False
 
     @property
     def convex(self) -> bool:
