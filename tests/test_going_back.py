@@ -217,6 +217,7 @@ def test_a_wide_start_does_not_hide_a_second_mode():
     for seed, report in enumerate([None, [], None, []]):  # x is as likely -10 as 10
         result = particle_filter(model, None, [100, 101, 99], N=2000, report=report, seed=seed)
         assert (result.method, result.diagnostics.reliable) == ("bootstrap", False)
+        assert "The start may be" in result.diagnostics.problems[0].message
 
 
 @pytest.mark.parametrize("report", [None, []])

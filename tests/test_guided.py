@@ -1,12 +1,16 @@
 """Guides over a whole series: Laplace's approximation, the likelihood and the smoother."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from smc_engine import DEFAULT_LIMITS, particle_filter, simulate, smooth
+from smc_engine import DEFAULT_LIMITS, Control, SmcError, particle_filter, simulate, smooth
 from smc_engine.runtime.seeds import draw_keys
 from smc_engine.statespace.guiding.likelihood import GuidedLikelihood
+from smc_engine.statespace.guiding.run import GuidedRun
 from smc_engine.statespace.inputs import resolve_inputs
 from smc_engine.statespace.methods import choose_method, guided_form
 from tests import oracles
@@ -145,3 +149,38 @@ def test_a_guide_mixes_with_integrated_and_plain_variables(name):
     ours, theirs = guided.log_likelihood, plain.log_likelihood
     assert ours.se**2 * guided.N < theirs.se**2 * plain.N / 2
     assert abs(ours.value - theirs.value) < 4 * np.hypot(ours.se, theirs.se)
+
+
+@pytest.mark.parametrize("compute", [functools.partial(particle_filter, report=[]), smooth])
+def test_a_guide_does_not_hide_an_invalid_argument(compute):
+    model = ["x[0] ~ normal(20, 20)", "x[t] ~ normal(x[t-1], 1)", "y[t] ~ poisson(x[t])"]
+    with pytest.raises(SmcError, match="step 1: poisson's rate is -"):
+        compute(model, None, [30, 31, 28, 33], seed=1)
+
+
+def test_progress_does_not_fall_when_a_guide_is_dropped(monkeypatch):
+    monkeypatch.setattr(GuidedRun, "_pilot_agrees", lambda *_: False)  # the last of its checks
+    seen = []
+    plan = particle_filter.plan(theta=VOLATILITY, series=returns(300), report=[], N=2000, seed=1)
+    plan.run(Control(on_progress=seen.append))
+    assert seen == sorted(seen)
+    assert seen[-1] == 1
+
+
+def test_a_search_can_be_stopped_within_one_pass(monkeypatch):
+    likelihood, row = anchored("stochastic-volatility", VOLATILITY, returns(640))
+    search = likelihood._loaded(1, row.tolist())
+    assert search.find(Control())
+    costs = search.body.costs[:640]
+    before = costs.copy()
+    monkeypatch.setattr(search, "_step_seconds", 1.0)  # as if the model were huge
+    calls = itertools.count()
+
+    def stop(_):
+        if next(calls) == 15:  # the path takes ten blocks, and its derivatives fifty
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        search.write(1, Control(on_progress=stop))
+    assert (costs[0] != before[0]).any()
+    assert (costs[-1] == before[-1]).all()

@@ -8,7 +8,7 @@ import math
 from enum import IntEnum
 
 from smc_engine.kernels.jit import Kernel, call, inline
-from smc_engine.kernels.machine import Area, execute, load_step
+from smc_engine.kernels.machine import Area, execute, load_step, told_to_stop
 from smc_engine.kernels.packs import WIDTH, store
 from smc_engine.kernels.riccati import (
     Search,
@@ -42,6 +42,8 @@ def _roll_stretch(stretch: Stretch, source: Stretch, length: float) -> float:
     frame, cost = machine.frames[0], 0.0
     inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
     for step in range(stretch.steps):
+        if step % EXPANSION_LANES == 0 and told_to_stop(machine, frame):
+            return math.nan
         before, after = (
             record(stretch, stretch.trial, step),
             record(stretch, stretch.trial, step + 1),
@@ -138,6 +140,8 @@ def expand(stretch: Stretch, search: Search, averaging: int) -> None:
     inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
     load_step(machine, 0)
     for first in range(0, total, EXPANSION_LANES):
+        if told_to_stop(machine, frame):
+            return
         live = min(EXPANSION_LANES, total - first)
         step, point = first // points, first % points
         for lane in range(live):

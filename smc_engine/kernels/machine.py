@@ -169,15 +169,22 @@ def prepare(machine: Machine) -> None:
 
 
 @inline
+def told_to_stop(machine: Machine, frame: Frame) -> bool:
+    """Counts a block towards the next poll."""
+    if not machine.poll:
+        return False
+    frame.countdown -= 1
+    if frame.countdown <= 0:
+        frame.countdown = machine.poll_blocks
+        call(machine.poll, (0,))
+    return machine.stopped != 0
+
+
+@inline
 def run_block(machine: Machine, frame: Frame, key: Key) -> None:
     frame.faulted = frame.extreme = 0
-    if machine.poll:
-        frame.countdown -= 1
-        if frame.countdown <= 0:
-            frame.countdown = machine.poll_blocks
-            call(machine.poll, (0,))
-        if machine.stopped:
-            return
+    if told_to_stop(machine, frame):
+        return
     start_stream(frame.stream, key)
     execute(machine.body, frame, machine.uniforms)
 

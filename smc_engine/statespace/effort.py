@@ -18,10 +18,8 @@ CHOOSING = ("auto", "guided")  # the methods that choose N if it is left out
 PILOT_PARTICLES = 2000  # of the first run towards a tolerance
 # What a request that names no N may come to. With more particles, a failure has some other cause.
 _BUDGET, _MOST_PARTICLES = Cost(seconds=120, bytes=2e9), 4_000_000
-_LEAST_GROWTH, _MOST_GROWTH = (
-    2,
-    20,
-)  # from one run to the next, since what is wanted is a rough guess
+# From one run to the next, since what is wanted is a rough guess.
+_LEAST_GROWTH, _MOST_GROWTH = 2, 20
 
 
 @dataclass(frozen=True)
@@ -123,6 +121,7 @@ def until_within(
             except LimitError as error:
                 detail = f"The limits are too low for tolerance {tolerance:g}. {why} {error.detail}"
                 raise LimitError(detail, code=error.code) from None
+        control.on_progress(1)
         return attempt.result
 
     return Plan(first.cost, execute)

@@ -26,7 +26,7 @@ _COLLAPSED_ESS = 3.0  # below it, the ESS no longer tells how far off the partic
 # An error in the state shrinks as observations outweigh it, by about the share of the ESS that each
 # takes. The state has recovered when the logarithms of those shares add up to this.
 RECOVERY = 7.0
-_RANGES_NAMED = 5
+_NAMED = 5  # ranges or values in a message
 
 Marks = NDArray[np.bool_]
 
@@ -49,8 +49,8 @@ def _ranges(data: Data, marks: Marks) -> tuple[tuple[int, int], ...]:
 
 def _named(data: Data, marks: Marks) -> str:
     ranges = _ranges(data, marks)
-    texts = [f"{a}" if a == b else f"{a} to {b}" for a, b in ranges[:_RANGES_NAMED]]
-    more = f" and {len(ranges) - _RANGES_NAMED} more ranges" * (len(ranges) > _RANGES_NAMED)
+    texts = [f"{a}" if a == b else f"{a} to {b}" for a, b in ranges[:_NAMED]]
+    more = f" and {len(ranges) - _NAMED} more ranges" * (len(ranges) > _NAMED)
     return f"step{'s' * bool(marks.sum() > 1)} {', '.join(texts)}{more}"
 
 
@@ -124,13 +124,21 @@ def _cause(design: Design, low: Marks, entry: int) -> str:
     data = design.data
     if design.ess_threshold < 0.25:
         return "The likely cause is the low ess_threshold."
-    if low.sum() > max(2, data.present.any(axis=0).sum() / 3):
+    if not data.steps_before and low[data.present.any(axis=0).argmax()]:
+        cause = (
+            "The trouble begins with the first observation. The start may be far from it or far wider "
+            "than it, or theta may be far from the data."
+        )
+    elif low.sum() > max(2, data.present.any(axis=0).sum() / 3):
         cause = "Theta is far from the data, or they are far more precise than the model's steps."
     else:
-        seen = ", ".join(
-            f"{name} = {data.columns[name][entry]:.6g}" for name in data.roles.observed[:5]
+        values = ((name, data.columns[name][entry]) for name in data.roles.observed)
+        seen = [f"{name} = {value:.6g}" for name, value in values if not math.isnan(value)]
+        more = f" and {len(seen) - _NAMED} more" * (len(seen) > _NAMED)
+        cause = (
+            f"The model hardly expects {', '.join(seen[:_NAMED])}{more} there: check the value, or "
+            "give it heavier tails."
         )
-        cause = f"The model hardly expects {seen} there: check the value, or give it heavier tails."
     unguided = not design.guided and not design.shape.per_lane and guided_form(design.method)
     return cause + " With method auto, the filter guides its particles there." * bool(unguided)
 

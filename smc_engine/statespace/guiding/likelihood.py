@@ -94,7 +94,7 @@ class GuidedLikelihood:
         """
         anchored, search = bool(self._searches), self._loaded(1, parameters.tolist())
         if random:
-            found = search.find_only(random, control)
+            found = search.find_only(random, control.span(0, 0))
         else:
             guides.begin(search.struct, self._searches[0].struct)
             found = (anchored and search.descend(_FOR_LAPLACE, control)) or search.find(control)

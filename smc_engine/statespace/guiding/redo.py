@@ -89,7 +89,10 @@ class Redo:
 
     def cost(self, steps: int, averagings: int) -> Cost:
         search = search_cost(self._body, steps, 3, averagings)
-        return Cost(search.seconds + (steps + 1) * self._step_seconds, 4 * search.bytes)
+        return Cost(search.seconds + self.following_seconds(steps), 4 * search.bytes)
+
+    def following_seconds(self, steps: int) -> float:
+        return (steps + 1) * self._step_seconds
 
     def search(
         self, origin: FilterState | None, step: int, averagings: int, control: Control
@@ -105,11 +108,13 @@ class Redo:
         search.load(
             head_values, self._parameters, self._series, first - self._steps_before, step - first
         )
-        found = search.find_only(np.random.default_rng([self.run.struct.key, step]), control)
+        random = np.random.default_rng([self.run.struct.key, step])
+        found = search.find_only(random, control.span(0, 0.5))
         if found is None:
             return Found.SEVERAL_MODES
         self.log_concave = self._body.linear and search.convex
-        return Found.GUIDE if found and search.write(averagings, control) else Found.NO_MODE
+        written = found and search.write(averagings, control.span(0.5, 1))
+        return Found.GUIDE if written else Found.NO_MODE
 
     @property
     def table(self) -> Array:

@@ -80,6 +80,16 @@ class _Witness:
     ess: float
 
 
+def _never_falling(control: Control) -> Control:
+    furthest = 0.0
+
+    def report(done: float) -> None:
+        nonlocal furthest
+        control.on_progress(furthest := max(furthest, done))
+
+    return replace(control, on_progress=report)
+
+
 class GuidedRun(FilterRun):
     def load(self, design: Design, theta: Mapping[str, float], key: int) -> None:
         super().load(design, theta, key)
@@ -177,6 +187,9 @@ class GuidedRun(FilterRun):
         trace = pilot.trace()
         self._opening, theirs = trace.opening, trace.log_likelihood
         if pilot.failed:
+            # A guide steers clear of invalid arguments. A pilot that has lost the state proves none.
+            if (trace.ess >= _USUAL.share * design.count).all():
+                pilot.raise_fault(self.theta)
             return True
         sound = not trouble.assess(design, trace).wanted
         excess, (states, log_weights) = (
@@ -191,12 +204,15 @@ class GuidedRun(FilterRun):
 
     def _guide_whole(self, control: Control) -> bool:
         data, quiet = self.design.data, control.span(0, 0)
-        if not (
-            self.redo and self._can_afford(self.redo.cost(data.steps, _WHOLE_AVERAGINGS), control)
-        ):
+        if not self.redo:
             return False
-        if self.redo.search(None, data.steps, _WHOLE_AVERAGINGS, quiet) != Found.GUIDE:
+        if not self._can_afford(cost := self.redo.cost(data.steps, _WHOLE_AVERAGINGS), control):
             return False
+        searched = 1 - self.redo.following_seconds(data.steps) / cost.seconds
+        found = self.redo.search(None, data.steps, _WHOLE_AVERAGINGS, control.span(0, searched))
+        if found != Found.GUIDE:
+            return False
+        control = control.span(searched, 1)
         count = _PILOT_PARTICLES if self.redo.log_concave else self.design.count
         pilot = Design(data, self.design.method, Shape(), count, lenient=True)
         if not self._can_afford(pilot.cost, control):
@@ -315,6 +331,7 @@ class GuidedRun(FilterRun):
     def advance(self, until: int, control: Control = UNLIMITED) -> None:
         data, guiding = self.design.data, self.design.guiding
         if Guiding.WHOLE in guiding and not (self.entry or self.failed) and until == data.steps:
+            control = _never_falling(control)  # a guide may be dropped late
             self.whole = self._guide_whole(control)
         while (
             Guiding.BACK in guiding

@@ -1,17 +1,18 @@
 """Searches for a guide from a cold start, and for other modes that it would miss."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from smc_engine.kernels import guides, riccati
-from smc_engine.kernels.guides import Status
+from smc_engine.kernels.guides import EXPANSION_LANES, Status
 from smc_engine.kernels.riccati import Stretch
+from smc_engine.kernels.team import Team
 from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost
 from smc_engine.runtime.machines import feed
-from smc_engine.runtime.slicing import SLICE_SECONDS
+from smc_engine.runtime.slicing import SLICE_SECONDS, work_through
 from smc_engine.statespace.guiding.stretches import Calculus
 from smc_engine.statespace.run import FilterRun
 
@@ -88,8 +89,13 @@ class _Mode:
         )
 
 
+def _averaging_passes(body: Calculus) -> float:
+    """How many of Newton's iterations take as long."""
+    return 2 + body.size / 2
+
+
 def search_cost(body: Calculus, steps: int, starts: int, averagings: int) -> Cost:
-    passes = _USUAL_ITERATIONS * starts + averagings * (2 + body.size / 2)
+    passes = _USUAL_ITERATIONS * starts + averagings * _averaging_passes(body)
     return Cost(passes * (steps * body.step_seconds + 2e-5), (steps + 64) * body.step_bytes)
 
 
@@ -112,7 +118,7 @@ class Search:
             roll=guides.roll.address,
             expand=guides.expand.address,
         )
-        self._steps = capacity
+        self._steps, self._averaging_passes = capacity, _averaging_passes(body)
 
     def load(
         self,
@@ -136,13 +142,33 @@ class Search:
         body.steps = steps
         body.guide[: len(series), :steps] = series[:, first : first + steps]
 
+    def _call(self, kernel: Callable[[], None], passes: float, control: Control) -> None:
+        """A single pass over a long series can outlast a slice, and then reports from within."""
+        steps = passes * self.body.steps
+        if steps * self._step_seconds <= SLICE_SECONDS:
+            kernel()
+            control.on_progress(0)
+            return
+
+        def work(team: Team, first: int, end: int) -> int:
+            kernel()
+            return end
+
+        work_through(
+            range(1),
+            steps * self._step_seconds,
+            work,
+            control.span(0, 0),
+            machines=(self.body.rolling, self.body.expanding),
+            blocks_each=int(steps / EXPANSION_LANES),
+        )
+
     def descend(self, enough: float, control: Control) -> bool:
         """From the present path. Whether it ends at a mode."""
         struct, seconds = self.struct, self.body.steps * self._step_seconds
         struct.enough, at_once = enough, int(np.clip(SLICE_SECONDS / seconds, 1, MAX_ITERATIONS))
         for _ in range(0, MAX_ITERATIONS, at_once):
-            guides.descend(struct, at_once)
-            control.on_progress(0)
+            self._call(lambda: guides.descend(struct, at_once), at_once, control)
             if struct.status != Status.MOVING:
                 break
         return bool(struct.status == Status.AT_MODE)
@@ -187,6 +213,7 @@ class Search:
         The best mode then counts once two of the random paths have led to it.
         """
         modes = self._scattered_modes(random, control)
+        control = control.span(2 / 3, 1)
         if central := self._mode_from((0.0, 0.0), control):
             return central.outweighs(modes) or None
         for _ in range(_MORE_PAIRS if modes else 0):
@@ -208,9 +235,9 @@ class Search:
 
     def write(self, averagings: int, control: Control) -> bool:
         """Fill the tables with the guide around the mode. False if it has none."""
-        for _ in range(averagings):
-            guides.average(self.struct)
-            control.on_progress(0)
+        for number in range(averagings):
+            part = control.span(number / averagings, 1)
+            self._call(lambda: guides.average(self.struct), self._averaging_passes, part)
             if self.struct.status != Status.AT_MODE:
                 return False
         guides.write_guide(self.struct)
