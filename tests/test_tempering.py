@@ -23,7 +23,7 @@ NORMAL = {"family": "normal", "mean": 0, "sd": 1}
 USUAL_SE = {
     "skewed": 0.018,
     "correlated": 0.045,
-    "two modes": 0.029,
+    "two modes": 0.0037,
     "banana": 0.018,
     "D = 1000": 0.117,
 }

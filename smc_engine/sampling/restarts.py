@@ -1,4 +1,4 @@
-"""Tempering that starts again, from a mixture like the target, if it misses a mode or meets a funnel."""
+"""Tempering that starts again, from a mixture like the target, if it has a narrow mode or a funnel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from smc_engine.sampling.tempering import Bridge, Effort, Pilot
 
 _LEAST_SHARE = 1e-3  # of the integral, for a mode to matter
 _LEAST_PRESENCE = 0.3  # of the particles that a mode's mass calls for; with fewer, it was missed
+_UNEVEN_VOLUMES = 2.0  # the range of the modes' log volumes, above which some count as narrow
 _MODE_SHARE, _TAIL_SHARE = 0.6, 0.15  # of a new base
 _MAX_STRAIGHTENINGS = 6
 _GOOD_BASE = 0.4  # the share of its draws that are effective, at which a funnel is fully known
@@ -125,10 +126,12 @@ class Router:
         search = survey(pilot.population.points)
         least = max(pilot.log_constant, search.log_mass) + np.log(_LEAST_SHARE)
         modes = [mode for mode in search.modes if mode.settled and mode.log_mass > least]
-        if any(_missed(mode, pilot) for mode in modes):
+        # The pilot finds a narrower mode only by luck, and the runs that follow it may not.
+        uneven = np.ptp([mode.shape.log_volume for mode in modes] or [0.0]) > _UNEVEN_VOLUMES
+        if (missed := any(_missed(mode, pilot) for mode in modes)) or uneven:
             like = self._fit(pilot.population.points, pilot.weights)
             bridge = self._bridge_from(like.blend(mixture_of(modes), _MODE_SHARE), Straightening())
-            return Route(bridge, self._cross(bridge), modes, search.complete)
-        # Modes of different widths would pass for a funnel.
+            return Route(bridge, self._cross(bridge), modes, search.complete or not missed)
+        # Separate modes would pass for a funnel.
         route = self._straightened(route) if len(modes) < 2 else Route(self._first, pilot, modes)
         return replace(route, pilot=self._cross(route.bridge)) if route.pilot.hurried else route
