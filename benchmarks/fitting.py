@@ -1,19 +1,13 @@
-"""Times posteriors and tempering through HTTP: `python -m benchmarks.fitting FOLDER`.
+"""Times tempering through HTTP: `python -m benchmarks.fitting`. Also the volatility model on a grid."""
 
-FOLDER holds `peers/run` and `data/seOMXlogreturns2012to2014.csv`.
-"""
-
-import argparse
 import math
-import statistics
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import optimize, special
 
-from benchmarks.harness import Client, run_peer, serving
+from benchmarks.harness import Client, serving
 from smc_engine.results import Array
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -82,16 +76,6 @@ def _timed(client: Client, task: str, **body: Any) -> tuple[Any, float]:
     return client.post(task, body), time.perf_counter() - started
 
 
-def _posterior(client: Client, series: Array, seeds: range) -> float:
-    rates = []
-    for seed in seeds:
-        answer, seconds = _timed(client, "fit", series=series.tolist(), seed=seed)
-        worst = min(parameter["ess"] for parameter in answer["parameters"].values())
-        rates.append(worst / seconds)
-        print(f"posterior, seed {seed}: {seconds:.2f} s, worst ESS {worst:,.0f}")
-    return float(statistics.median(rates))
-
-
 def _tempering(client: Client) -> None:
     for name, (request, exact) in INTEGRALS.items():
         answer, seconds = _timed(
@@ -105,24 +89,8 @@ def _tempering(client: Client) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--no-peer", action="store_true", help="leave out stochvol")
-    arguments = parser.parse_args()
-    file, seeds = arguments.folder / "data/seOMXlogreturns2012to2014.csv", range(arguments.seeds)
-    returns = np.loadtxt(file)
     with serving() as server:
-        client = Client(server)
-        ours = _posterior(client, returns, seeds)
-        print(f"effective draws a second, worst parameter: {ours:.0f}")
-        if not arguments.no_peer:
-            peer = run_peer(
-                arguments.folder / "peers", "stochvol", "pmmh", 20_000, 3, file.resolve()
-            )
-            theirs = min(peer["ess_per_s"].values())
-            print(f"stochvol: {theirs:.0f}; ratio {ours / theirs:.1f}")
-        _tempering(client)
+        _tempering(Client(server))
 
 
 if __name__ == "__main__":

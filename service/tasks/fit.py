@@ -102,7 +102,7 @@ class Maximizer(Part):
 class FitResponse(Response):
     method: str
     theta: dict[str, float]
-    """Ready for the filter: the MLE or a point of high posterior density, and the fixed values."""
+    """Ready for the filter: the MLE or the posterior's medians, and the fixed values."""
     priors: dict[str, str]
     """Each free parameter's prior line."""
     roles: Roles
