@@ -3,11 +3,14 @@ import pytest
 
 import smc_engine
 from benchmarks.harness import serving
+from smc_engine.kernels.jit import KERNELS
 
 
 @pytest.fixture(scope="session", autouse=True)
-def kernels():
+def kernels(worker_id):
     """Compiled once, before any server that a test starts would do so too."""
+    if worker_id == "gw1":  # two processes start from opposite ends, and share the cache
+        KERNELS.reverse()
     smc_engine.load_kernels()
 
 

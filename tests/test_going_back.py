@@ -235,3 +235,9 @@ def test_a_target_may_start_on_top_of_its_sensor(report):
     # The prior is flat on the sensors' scale, so this is its density in polar coordinates.
     exact = stats.rayleigh.logpdf(200, scale=1000) - np.log(2 * np.pi)
     assert result.log_likelihood.value == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_run_with_no_room_to_go_back_still_answers():
+    plan = particle_filter.plan(**hard("crash").arguments, N=50_000, seed=1)
+    result = plan.run(Control(max_bytes=plan.cost.bytes))
+    assert (result.method, result.diagnostics.reliable) == ("bootstrap", False)

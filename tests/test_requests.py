@@ -26,7 +26,7 @@ GOOD = {"theta": VOLATILITY, "series": [0.4, -1.2, None]}
         ({"series": "nil"}, "Did you mean 'nile'?"),
         ({"series": {"Y": [1]}}, "Did you mean 'y'?"),
         ({"series": {"y": [1], "x": [1, 2]}}, "differ in length"),
-        ({"series": {"volatility": [1]}}, "computes volatility"),
+        ({"series": {"volatility": [1]}, "method": "bootstrap"}, "computes volatility"),
         ({"index": ["a"]}, "index has 1 labels"),
         ({"model": "stochastic-volatilty"}, "Did you mean 'stochastic-volatility'?"),
         ({"theta": None}, "theta lacks: phi, sigma, beta"),

@@ -16,12 +16,10 @@ from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Method, Shape
 from smc_engine.statespace.methods.guided import has_normal_noise
 from smc_engine.statespace.programs import Pass, prepare_pass
-from smc_engine.statespace.state import MAX_EARLIER_STATES
 
 DEFAULT_PARTICLES = 10_000
 MIN_PARTICLES = 1000  # for error bars that hold
 _OFTEN = 0.8  # an ess_threshold past this resamples weights that hardly differ
-_KEPT_STATES = MAX_EARLIER_STATES + 3  # for going back, with its working copies
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
 
 
@@ -112,7 +110,6 @@ class Design:
         words = (2 + predict + self.method.extra_clouds) * (len(self.rows) + 2)
         words += predict * len(self.passes[-1].rows)
         words += 2 * (self.resampling != "systematic") + 6 * bool(levels) * (1 + predict)
-        words += self.guided * _KEPT_STATES * (len(self.method.carried) + 1)
         words += self.history * (steps + 1) * (len(self.rows) + 1)
         ahead = reported if self.shape.ahead else len(self.predicted)
         columns = reported * (3 + 2 * len(levels)) + ahead * 2 * len(levels) + len(self.predicted)

@@ -61,7 +61,8 @@ class _Job:
     @functools.cached_property
     def cost(self) -> Cost:
         design = self.stage.design
-        saved = Cost(0, self.saving * 60 * design.count * (len(design.method.carried) + 1))
+        states = self.saving * (3 if design.guided else 1)  # with the usual two to go back to
+        saved = Cost(0, states * 60 * design.count * (len(design.method.carried) + 1))
         return self.stage.cost + (self.ahead.cost if self.ahead else Cost(0, 0)) + saved
 
     def run(self, control: Control) -> Attempt[FilterResult]:

@@ -67,7 +67,7 @@ class Record:
     redone: int = 0  # the steps that it took again, in vain or not
     failures: int = 0  # in a row
     paused_until: int = 0
-    misled: bool = False  # the model has no guide, or has shown several modes
+    misled: bool = False  # the model has no guide, has shown several modes, or there is no room
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ _PILOT_PARTICLES = 128  # for a model that looks log-concave. Any other gets a p
 # Estimates are unbiased, so a guided one has missed a mode if a plain pilot passes it by so many of
 # its errors or, where those do not hold, by this margin.
 _PILOT_ERRORS, _PILOT_MARGIN = 3.0, 3.0
+_COPIES = 3  # of a state, that going back works with or comes to keep on easy data
 _PATIENCE = 3  # after so many failures in a row, tries become ever rarer
 # The steps that may be taken again, at first and for each new one: in all, and for the sake of `_CLEAN`.
 _ALLOWANCE, _CLEAN_ALLOWANCE = (4000, 50), (800, 1)
@@ -152,9 +153,13 @@ class GuidedRun(FilterRun):
         run.least_ess = standard.share * count
         run.least_batches = max(floor, batches / (batches / level + spread))
 
-    def _can_afford(self, cost: Cost, control: Control) -> bool:
+    def _can_afford(self, cost: Cost, control: Control, states: int = 0) -> bool:
+        """Beside the run's own cost and the states that it keeps, with `states` more."""
+        rows = (len(self._past.states) + states) * (len(self.design.method.carried) + 1)
         try:
-            control.claim(self.design.cost + cost + Cost(self._extra_seconds, 0))
+            control.claim(
+                self.design.cost + cost + Cost(self._extra_seconds, 8 * rows * self.design.count)
+            )
         except LimitError:
             return False
         self._extra_seconds += cost.seconds
@@ -258,7 +263,9 @@ class GuidedRun(FilterRun):
         allowed = not record.misled and self._within(
             _CLEAN_ALLOWANCE if standard is _CLEAN else _ALLOWANCE, step, length
         )
-        if not (allowed and self._can_afford(self.redo.cost(length, _PART_AVERAGINGS), control)):
+        if not (
+            allowed and self._can_afford(self.redo.cost(length, _PART_AVERAGINGS), control, _COPIES)
+        ):
             return _Ending.ROUGH
         found = self.redo.search(origin, step, _PART_AVERAGINGS, control)
         ending, redone = _Ending.FAILED, record.redone + math.ceil(_SEARCH_STEPS * length)
@@ -333,6 +340,12 @@ class GuidedRun(FilterRun):
         if Guiding.WHOLE in guiding and not (self.entry or self.failed) and until == data.steps:
             control = _never_falling(control)  # a guide may be dropped late
             self.whole = self._guide_whole(control)
+        if (
+            Guiding.BACK in guiding
+            and self.entry < until
+            and not self._can_afford(Cost(0, 0), control, _COPIES)
+        ):
+            self._record = replace(self._record, misled=True)
         while (
             Guiding.BACK in guiding
             and self.entry < until
