@@ -8,7 +8,6 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from smc_engine.runtime.control import UNLIMITED, Control, Cost
 from smc_engine.runtime.machines import first_fault
 from smc_engine.statespace.design import DEFAULT_PARTICLES, Design, Guiding
 from smc_engine.statespace.guiding.run import GuidedRun
+from smc_engine.statespace.guiding.standards import Standard
 from smc_engine.statespace.methods import guided_form
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.state import FilterState, Trace
@@ -42,7 +42,7 @@ class _OwnRun(GuidedRun):
     So there it allows itself no more spread than a run with many more particles would.
     """
 
-    def _watch(self, standard: Any, since: FilterState | None = None) -> None:
+    def _watch(self, standard: Standard, since: FilterState | None = None) -> None:
         repair = self._record.last_repair
         strict = repair and self._steps < repair + _AFTERMATH
         spread = standard.spread * (min(1, self.design.count / DEFAULT_PARTICLES) if strict else 1)
