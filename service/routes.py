@@ -36,7 +36,7 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
             body = as_utf8(sent)
             plan = visit.interruptibly(lambda: task.plan(task.parse(body), settings.text_limits))
             plan = replace(plan, cost=plan.cost + format_cost(body, wanted))
-            content = task.answer(plan, control).model_dump_json().encode()
+            content = task.answer(plan, control).to_json()
             response = representation(visit, control, task.name, body, content, wanted)
             milliseconds = 1000 * (time.perf_counter() - started - visit.waited_seconds)
             response.headers["Server-Timing"] = f"compute;dur={milliseconds:.2f}"

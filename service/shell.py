@@ -46,7 +46,7 @@ def _compute(task_name: str, request: Json, label: str, settings: Settings) -> J
     control = Control(max_bytes=settings.max_memory_bytes, on_progress=show)
     print(label, end="" if live else "\n", file=sys.stderr, flush=True)
     try:
-        return dict(json.loads(task.answer(plan, control).model_dump_json()))
+        return dict(json.loads(task.answer(plan, control).to_json()))
     finally:
         print(f"\r{' ' * (len(label) + _BAR + 8)}\r" * live, end="", file=sys.stderr, flush=True)
 

@@ -77,3 +77,8 @@ def test_a_body_that_cannot_be_decoded(client, content, headers, status, code, h
 def test_allow_names_every_method_of_a_path(client, path, allowed):
     response = client.put(path)
     assert (response.status_code, set(response.headers["allow"].split(", "))) == (405, allowed)
+
+
+def test_a_label_of_any_size_is_echoed(post):
+    answer = post("filter", theta=[0.9, 0.2, 1], series=[0.1, None], index=[1, 10**30], N=8)
+    assert answer["index"] == [1, 10**30]

@@ -52,7 +52,7 @@ def _check_size(size: int) -> None:
 
 
 def _written(job: Any, result: object) -> bytes:
-    content = TASKS[job.task].response.model_validate(result).model_dump_json().encode()
+    content = TASKS[job.task].response.model_validate(result).to_json()
     _check_size(len(content))
     return content
 

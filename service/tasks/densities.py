@@ -46,6 +46,7 @@ def _schema_of(distribution: Distribution) -> type[Schema]:
     return create_model(
         distribution.name.title().replace("_", ""),
         __base__=_OpenEnded if open_ended else Schema,
+        __config__=ConfigDict(use_attribute_docstrings=False),  # the search for its source is slow
         __doc__=f"Independent coordinates, each `{signature}`.",
         **fields,
     )

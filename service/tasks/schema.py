@@ -4,12 +4,26 @@ from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, model_validator
+import orjson
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    WrapSerializer,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from smc_engine import SEED_LIMIT, did_you_mean
 
 Item = TypeVar("Item")
+_WRITING = object()
 
 
 def _whole(value: Any) -> Any:
@@ -68,9 +82,27 @@ class Part(BaseModel):
 
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
+    def to_json(self) -> bytes:
+        """As `model_dump_json`, but three times as quick on arrays, and other threads run between them."""
+        try:
+            return orjson.dumps(self.model_dump(context=_WRITING))
+        except orjson.JSONEncodeError:  # an echoed label may be a whole number past 64 bits
+            return self.model_dump_json().encode()
 
-def _listed(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else value
+
+def _kept(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, np.ndarray) else validate(value)
+
+
+def _written(value: Any, write: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+    """A return type would replace the list's own in the schema."""
+    if not isinstance(value, np.ndarray):
+        return write(value)
+    if info.context is not _WRITING:
+        return value.tolist()
+    return orjson.Fragment(
+        orjson.dumps(np.ascontiguousarray(value), option=orjson.OPT_SERIALIZE_NUMPY)
+    )
 
 
 def _plain_levels(by_level: Mapping[float | str, Any]) -> dict[str, Any]:
@@ -81,7 +113,7 @@ def _plain_levels(by_level: Mapping[float | str, Any]) -> dict[str, Any]:
 
 
 Number = float | None  # NaN and the infinities are written as null
-Listed = Annotated[list[Item], BeforeValidator(_listed)]
+Listed = Annotated[list[Item], WrapValidator(_kept), WrapSerializer(_written)]
 Numbers = Listed[Number]
 ByLevel = Annotated[dict[str, Item], BeforeValidator(_plain_levels)]
 # A field that is left out, rather than null, when it was not asked for.
