@@ -1,5 +1,6 @@
 """`smc run`: from a file to a fit, a forecast and a table or chart, with no server."""
 
+import gc
 import json
 import re
 import sys
@@ -179,6 +180,7 @@ def _analyse(given: Namespace, settings: Settings) -> None:
 
 def run(given: Namespace, settings: Settings) -> None:
     """Exits with the cause if it cannot finish."""
+    gc.freeze()  # collections, and the last one at exit, need not scan the libraries
     try:
         return _analyse(given, settings)
     except SmcError as error:
