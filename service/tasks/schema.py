@@ -85,9 +85,14 @@ class Part(BaseModel):
     def to_json(self) -> bytes:
         """As `model_dump_json`, but three times as quick on arrays, and other threads run between them."""
         try:
-            return orjson.dumps(self.model_dump(context=_WRITING))
+            return _trimmed(orjson.dumps(self.model_dump(context=_WRITING)))
         except orjson.JSONEncodeError:  # an echoed label may be a whole number past 64 bits
             return self.model_dump_json().encode()
+
+
+def _trimmed(text: bytes) -> bytes:
+    """A copy, since orjson's bytes keep a buffer of up to twice their length."""
+    return bytes(memoryview(text))
 
 
 def _kept(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -100,9 +105,8 @@ def _written(value: Any, write: SerializerFunctionWrapHandler, info: Serializati
         return write(value)
     if info.context is not _WRITING:
         return value.tolist()
-    return orjson.Fragment(
-        orjson.dumps(np.ascontiguousarray(value), option=orjson.OPT_SERIALIZE_NUMPY)
-    )
+    text = orjson.dumps(np.ascontiguousarray(value), option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.Fragment(_trimmed(text))
 
 
 def _plain_levels(by_level: Mapping[float | str, Any]) -> dict[str, Any]:
