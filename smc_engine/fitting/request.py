@@ -48,7 +48,7 @@ class Fit(Shown, task="fit"):
     diagnostics: Diagnostics
 
 
-def _resolve(
+def resolve_fitted_model(
     model: ModelLike, theta: Theta, prior: ModelLike, start: Values | None, limits: TextLimits
 ) -> tuple[Model, dict[str, float], list[str]]:
     """The model under its new priors, the fixed parameters, and the names that a filter takes."""
@@ -158,7 +158,7 @@ def fit(
             raise SmcError(f"{field} does not go with method {method}.")
     if start is not None and (start := labels.named_values(start, "start")) is None:
         raise SmcError("start must give its values by name.")
-    checked, fixed, for_filter = _resolve(model, theta, prior, start, limits)
+    checked, fixed, for_filter = resolve_fitted_model(model, theta, prior, start, limits)
     start = by_entry(checked, start or {}, "start")
     if group is None:
         data = inputs.resolve_series(checked, series, index)

@@ -273,6 +273,11 @@ class FilterRun:
     def fault(self) -> Fault | None:
         return next((fault for *_, fault in self._faults()), None)
 
+    @property
+    def invalid(self) -> bool:
+        """Whether it met an invalid argument, which no guide mends as it may a collapse."""
+        return any(first_fault(sweep.faults) for _, sweep in self._passes)
+
     def drop_faulty_lane(self) -> None:
         """Take the weight from the lane of `fault`, so that the step can be taken again."""
         fault = self.fault

@@ -24,11 +24,11 @@ from smc_engine.statespace.design import (
 )
 from smc_engine.statespace.draws import GivenDraws, resolve_draws
 from smc_engine.statespace.effort import Attempt
-from smc_engine.statespace.guiding.run import new_run
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import Method, Shape, choose_method
 from smc_engine.statespace.pooling import PooledSmoother
 from smc_engine.statespace.retreat import Retreat
+from smc_engine.statespace.spares import new_run
 from smc_engine.statespace.stage import reported_variables
 from smc_engine.statespace.trouble import StepDiagnostics, Trouble
 

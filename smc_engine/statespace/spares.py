@@ -9,13 +9,20 @@ from contextlib import contextmanager
 
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.guiding.over_draws import GuidedOverDraws
-from smc_engine.statespace.guiding.run import new_run
+from smc_engine.statespace.guiding.run import GuidedRun
 from smc_engine.statespace.run import FilterRun
 
 _MAX_SPARES = 8
 _MAX_BYTES = 2_000_000
 _lock = threading.Lock()
 _spares: dict[Hashable, FilterRun] = {}  # oldest first
+
+
+def new_run(design: Design, theta: Mapping[str, float], key: int) -> FilterRun:
+    """Of the kind that the design calls for."""
+    if not design.guided:
+        return FilterRun(design, theta, key)
+    return (GuidedOverDraws if design.shape.per_lane else GuidedRun)(design, theta, key)
 
 
 @contextmanager
@@ -26,8 +33,7 @@ def borrowed_run(design: Design, theta: Mapping[str, float], key: int) -> Iterat
         run = _spares.pop(workspace, None)
     if run:
         run.load(design, theta, key)
-    make = GuidedOverDraws if design.guided and design.shape.per_lane else new_run
-    yield (run := run or make(design, theta, key))
+    yield (run := run or new_run(design, theta, key))
     # Not reached after an error, so a spare never holds a fault.
     if design.cost.bytes <= _MAX_BYTES:
         with _lock:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from smc_engine.checks import check_choice, check_count, check_levels
 from smc_engine.errors import LimitError, SmcError
 from smc_engine.fitting import METHODS, fit
-from smc_engine.fitting.request import _resolve
+from smc_engine.fitting.request import resolve_fitted_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
 from smc_engine.runtime.control import RESULT_BYTES, Computation, Cost, Plan
@@ -173,7 +173,7 @@ def backtest(
     """
     check_choice("method", method, METHODS)
     named_start = None if start is None else labels.named_values(start, "start")
-    checked, fixed, _ = _resolve(model, theta, prior, named_start, limits)
+    checked, fixed, _ = resolve_fitted_model(model, theta, prior, named_start, limits)
     windows = Windows.of(checked, series, index, limits)
     inputs.require_steps(data := windows.data)
     columns.require_drawable(checked, "A backtest")

@@ -18,7 +18,6 @@ from smc_engine.kernels import runs
 from smc_engine.kernels.cloud import Even
 from smc_engine.runtime import clouds, cores
 from smc_engine.runtime.control import UNLIMITED, Control, Cost
-from smc_engine.runtime.machines import first_fault
 from smc_engine.statespace.design import DEFAULT_PARTICLES, Design, Guiding
 from smc_engine.statespace.guiding.run import GuidedRun
 from smc_engine.statespace.guiding.standards import Standard
@@ -134,8 +133,7 @@ class GuidedOverDraws(FilterRun):
             every = self.entry < self._handed_until or Guiding.EVERY_STEP in self.design.guiding
             run.least_ess = math.inf if every else least
             super().advance(until, control)
-            invalid = any(first_fault(sweep.faults) for _, sweep in self._passes)
-            if invalid or not (run.thin or self.failed):
+            if self.invalid or not (run.thin or self.failed):
                 break
             if self.failed or run.latest_ess < least:
                 self._handed_until = self.entry + _AFTERMATH

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from smc_engine.kernels.lineages import WINDOW_STEPS
 from smc_engine.runtime.control import UNLIMITED, Control, Cost
-from smc_engine.runtime.machines import first_fault
 from smc_engine.statespace.design import Design, Guiding
 from smc_engine.statespace.guiding import past as keeping
 from smc_engine.statespace.guiding.redo import Found
@@ -26,7 +25,6 @@ from smc_engine.statespace.guiding.standards import (
     Standard,
 )
 from smc_engine.statespace.guiding.steered import Ending, SteeredRun, Witness, never_falling
-from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.state import FilterState, Record, Trace
 
 _PART_AVERAGINGS = 1
@@ -173,9 +171,7 @@ class GuidedRun(SteeredRun):
                 self._watch_plain_steps()
             stop = min(until, end - data.steps_before)
             super().advance(stop, control.span(0, stop / until))
-            thin = self.struct.thin or (
-                self.failed and not any(first_fault(sweep.faults) for _, sweep in self._passes)
-            )
+            thin = self.struct.thin or (self.failed and not self.invalid)
             if thin:
                 self._take_thin_step(control.span(*[self.entry / until] * 2))
             if not self.failed and (thin or self._steps % WINDOW_STEPS == 0):
@@ -183,7 +179,3 @@ class GuidedRun(SteeredRun):
         self._watch(UNWATCHED)
         if not self.failed:
             super().advance(until, control)
-
-
-def new_run(design: Design, theta: Mapping[str, float], key: int) -> FilterRun:
-    return (GuidedRun if design.guided else FilterRun)(design, theta, key)
