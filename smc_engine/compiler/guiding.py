@@ -203,24 +203,31 @@ def expand(
     def add(sums: dict[int, Node], place: int, a: Node, b: Node) -> None:
         sums[place] = _dot(graph, sums.get(place, graph.literal(0)), [(a, b)])
 
-    def slopes(node: Node, first: int) -> dict[int, Node]:
-        return {first + places[variable]: slope for variable, slope in total(node).items()}
+    def chained(parts: Mapping[Node, Node], first: int = 0) -> dict[int, Node]:
+        """From derivatives in the values that were made, which are few, to those in the variables."""
+        found: dict[int, Node] = {}
+        for point, part in parts.items():
+            for variable, factor in total(point).items():
+                add(found, first + places[variable], part, factor)
+        return found
 
     def curvatures(node: Node, first: int) -> dict[int, Node]:
         found: dict[int, Node] = {}
-        for point, slope in partial(node).items():
-            bends: dict[int, Node] = {}
-            for other, curvature in partial(slope).items():
-                for column, factor in slopes(other, 0).items():
-                    add(bends, column, curvature, factor)
-            for row, factor in slopes(point, 0).items():
-                for column in (column for column in bends if column <= row):
-                    add(found, first + row * size + column, factor, bends[column])
+        slopes = partial(node)
+        for point in slopes:
+            # Each mixed derivative is taken in one order only.
+            pairs = {other: sorted((point, other), key=lambda n: n.order) for other in slopes}
+            bends = chained(
+                {k: partial(slopes[a])[b] for k, (a, b) in pairs.items() if b in partial(slopes[a])}
+            )
+            for variable, factor in total(point).items():
+                for column in (column for column in bends if column <= places[variable]):
+                    add(found, first + places[variable] * size + column, factor, bends[column])
         return found
 
     moves: dict[int, Node] = {}
     for row, node in enumerate(following):
-        moves |= slopes(node, row * size)
+        moves |= chained(partial(node), row * size)
     for number, node in enumerate(following[len(following) - bent :]):
         moves |= curvatures(node, (len(following) + number * size) * size)
-    return moves, curvatures(cost, 0) | slopes(cost, size * size)
+    return moves, curvatures(cost, 0) | chained(partial(cost), size * size)

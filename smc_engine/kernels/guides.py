@@ -37,65 +37,58 @@ class Status(IntEnum):
 
 
 @inline
-def _roll_stretch(stretch: Stretch, source: Stretch, length: float) -> float:
+def _roll_stretch(stretch: Stretch, source: Stretch, length: float) -> None:
     machine, states, noises = stretch.rolling, stretch.states, stretch.noises
-    frame, cost = machine.frames[0], 0.0
+    frame = machine.frames[0]
     inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
     for step in range(stretch.steps):
         if step % EXPANSION_LANES == 0 and told_to_stop(machine, frame):
-            return math.nan
-        before, after = (
-            record(stretch, stretch.trial, step),
-            record(stretch, stretch.trial, step + 1),
-        )
-        own, old = noises_at(stretch, stretch.trial, step), record(source, source.path, step)
+            return
+        before, old = record(stretch, stretch.trial, step), record(source, source.path, step)
+        own = noises_at(stretch, stretch.trial, step)
         for row in range(stretch.inputs):
             store(inputs, row * WIDTH, before[row])
         for i in range(noises):
-            gains, noise = (
-                source.gains + (step * noises + i) * (states + 1),
-                noises_at(source, source.path, step)[i],
-            )
-            noise += length * gains[states]
+            gains = source.gains + (step * noises + i) * (states + 1)
+            noise = noises_at(source, source.path, step)[i] + length * gains[states]
             for a in range(states):
                 noise += gains[a] * (before[stretch.state_rows[a]] - old[stretch.state_rows[a]])
-            own[i], cost = noise, cost + 0.5 * noise * noise
+            own[i] = noise
             store(inputs, (stretch.inputs + i) * WIDTH, noise)
         load_step(machine, stretch.first + step)
         execute(machine.body, frame, machine.uniforms)
-        for row in range(stretch.rows + 1):
+        after = record(stretch, stretch.trial, step + 1)
+        for row in range(stretch.rows):
             after[row] = outputs[row * WIDTH]
-        cost += after[stretch.rows]
-    return cost
 
 
 @Kernel
 def roll(search: Search, source: Search, shortenings: int) -> None:
-    """Follow the feedback of `source` into `trial`, and put that path's cost in `scratch[0]`.
+    """Follow the feedback of `source` into `trial`. With `shortenings` below 0 it aims for the old path.
 
-    With `shortenings` below 0 it aims for the old path itself.
+    Only the dynamics run here, since each step waits for the last. `expand` takes many steps at once.
     """
-    length, cost = _SHORTER**shortenings if shortenings >= 0 else 0.0, 0.0
+    length = _SHORTER**shortenings if shortenings >= 0 else 0.0
     for part in range(2):
         stretch = search.body if part else search.head
-        cost += _roll_stretch(stretch, source.body if part else source.head, length)
+        _roll_stretch(stretch, source.body if part else source.head, length)
         if not part:
             for row in range(stretch.rows):
                 search.body.trial[row] = record(stretch, stretch.trial, 1)[row]
-    search.scratch[0] = cost
 
 
 @inline
-def accept(search: Search) -> None:
-    """The latest trial becomes the path."""
-    head, body, search.cost = search.head, search.body, search.scratch[0]
+def _trade(search: Search) -> None:
+    """The trial becomes the path, and the path the trial."""
+    head, body = search.head, search.body
     head.path, head.trial, body.path, body.trial = head.trial, head.path, body.trial, body.path
+    search.cost, search.trial_cost = search.trial_cost, search.cost
 
 
 @inline
 def _fill_lane(stretch: Stretch, step: int, point: int, lane: Floats, shift: Floats) -> None:
-    """Point 0 is the path's. The others lie to either side of it, along each column of its spread."""
-    before, noises = record(stretch, stretch.path, step), noises_at(stretch, stretch.path, step)
+    """Point 0 is the trial's. The others lie to either side of it, along each column of its spread."""
+    before, noises = record(stretch, stretch.trial, step), noises_at(stretch, stretch.trial, step)
     for row in range(stretch.inputs):
         lane[row * EXPANSION_LANES] = before[row]
     rest = lane + stretch.inputs * EXPANSION_LANES
@@ -115,62 +108,77 @@ def _fill_lane(stretch: Stretch, step: int, point: int, lane: Floats, shift: Flo
 
 
 @inline
-def _take_lane(stretch: Stretch, step: int, point: int, points: int, lane: Floats) -> None:
+def _take_lane(stretch: Stretch, step: int, point: int, points: int, lane: Floats) -> float:
+    """Returns the step's cost at point 0, and else nothing."""
     size, places = stretch.noises + stretch.states, stretch.places
-    moves, costs = (
-        moves_at(stretch, step),
-        stretch.costs + step * (size + 1) * size,
-    )
+    moves, costs = moves_at(stretch, step), stretch.costs + step * (size + 1) * size
     if point:
-        for output in range(stretch.move_count, stretch.outputs):
+        for output in range(stretch.move_count, stretch.derivatives):
             costs[places[output]] += _POINT_WEIGHT * lane[output * EXPANSION_LANES]
-        return
+        return 0.0
     for output in range(stretch.move_count):
         moves[places[output]] = lane[output * EXPANSION_LANES]
     weight = 1.0 - (points - 1) * _POINT_WEIGHT
-    for output in range(stretch.move_count, stretch.outputs):
+    for output in range(stretch.move_count, stretch.derivatives):
         costs[places[output]] = weight * lane[output * EXPANSION_LANES]
+    cost: float = lane[stretch.derivatives * EXPANSION_LANES]
+    for i in range(stretch.noises):
+        cost += 0.5 * noises_at(stretch, stretch.trial, step)[i] ** 2
+    return cost
 
 
-@Kernel
-def expand(stretch: Stretch, search: Search, averaging: int) -> None:
-    """The derivatives along the path, with steps as lanes. The costs' may be averaged over the guide."""
+@inline
+def _expand_stretch(stretch: Stretch, scratch: Floats, averaging: int) -> float:
     machine, points = stretch.expanding, 1 + 2 * (stretch.noises + stretch.states) * averaging
-    frame, total = machine.frames[0], stretch.steps * points
+    frame, total, cost = machine.frames[0], stretch.steps * points, 0.0
     inputs, outputs = frame.areas[Area.INPUT.value].first, frame.areas[Area.OUTPUT.value].first
     load_step(machine, 0)
     for first in range(0, total, EXPANSION_LANES):
         if told_to_stop(machine, frame):
-            return
+            return math.nan
         live = min(EXPANSION_LANES, total - first)
         step, point = first // points, first % points
         for lane in range(live):
-            _fill_lane(stretch, step, point, inputs + lane, search.scratch)
+            _fill_lane(stretch, step, point, inputs + lane, scratch)
             step, point = (step, point + 1) if point + 1 < points else (step + 1, 0)
         frame.lanes = (live + WIDTH - 1) & -WIDTH
         execute(machine.body, frame, machine.uniforms)
         step, point = first // points, first % points
         for lane in range(live):
-            _take_lane(stretch, step, point, points, outputs + lane)
+            cost += _take_lane(stretch, step, point, points, outputs + lane)
             step, point = (step, point + 1) if point + 1 < points else (step + 1, 0)
+    return cost
+
+
+@Kernel
+def expand(search: Search, averaging: int) -> None:
+    """The trial's cost and derivatives, with steps as lanes. The costs' may be averaged over the guide."""
+    search.trial_cost = 0.0
+    for part in range(2):
+        stretch = search.body if part else search.head
+        search.trial_cost += _expand_stretch(stretch, search.scratch, averaging * part)
 
 
 @inline
-def _solve(search: Search, averaging: int) -> None:
-    call(search.expand, (search.head, search, 0))
-    call(search.expand, (search.body, search, averaging))
-    search.damping = 0.0
+def _try(search: Search, source: Search, shortenings: int, averaging: int) -> float:
+    call(search.roll, (search, source, shortenings))
+    call(search.expand, (search, averaging))
+    return search.trial_cost
+
+
+@inline
+def _solve(search: Search, damping: float) -> None:
+    search.damping = damping
     call(search.look_back, (search,))
 
 
 @inline
 def _take_step(search: Search) -> bool:
     for shortenings in range(_SHORTENINGS):
-        call(search.roll, (search, search, shortenings))
         promised = _SUFFICIENT * _SHORTER**shortenings * search.decrease
         rounding = _BELOW_ROUNDING if search.decrease < _BELOW_ROUNDING else 0.0
-        if search.scratch[0] < search.cost - promised + rounding:
-            accept(search)
+        if _try(search, search, shortenings, 0) < search.cost - promised + rounding:
+            _trade(search)
             return True
     return False
 
@@ -182,10 +190,9 @@ def descend(search: Search, iterations: int) -> None:
     for _ in range(iterations):
         if search.status != Status.MOVING.value:
             return
-        _solve(search, 0)
+        _solve(search, 0.0)
         while not search.definite and search.damping < _MOST_DAMPING:
-            search.damping = max(_FIRST_DAMPING, _MORE_DAMPING * search.damping)
-            call(search.look_back, (search,))
+            _solve(search, max(_FIRST_DAMPING, _MORE_DAMPING * search.damping))
         if search.definite and not search.damping and search.decrease < search.enough:
             search.status = Status.AT_MODE.value
         elif not (search.definite and _take_step(search)):
@@ -195,24 +202,21 @@ def descend(search: Search, iterations: int) -> None:
 @Kernel
 def begin(search: Search, source: Search) -> None:
     """Start on the path that the feedback of `source` leads to, which may be the search's own."""
-    call(search.roll, (search, source, -1))
-    accept(search)
+    _try(search, source, -1, 0)
+    _trade(search)
 
 
 @Kernel
 def average(search: Search) -> None:
     """Fit the guide to the whole of its own spread, and not to the mode alone, if that can be done."""
-    call(search.roll, (search, search, 0))
-    if not abs(search.scratch[0]) < math.inf:
-        return
     call(search.look_forth, (search,))
-    cost = search.cost
-    accept(search)
-    _solve(search, 1)
-    if not search.definite:  # back to the old path, which is the trial now
-        search.scratch[0] = cost
-        accept(search)
-        _solve(search, 0)
+    finite = abs(_try(search, search, 0, 1)) < math.inf
+    _trade(search)
+    _solve(search, 0.0)
+    if not (finite and search.definite):  # back to the old path, which is the trial now
+        call(search.expand, (search, 0))
+        _trade(search)
+        _solve(search, 0.0)
         search.status = search.status if search.definite else Status.LOST.value
 
 

@@ -28,7 +28,7 @@ class Stretch(Struct):
     state_rows: Integers  # the states' places among the carried rows
     inputs: int  # how many of those a step reads,
     rows: int  # and writes
-    # A record for the origin and for each step: the carried rows, the cost and the noises.
+    # A record for the origin and for each step: the carried rows, and then the noises.
     path: Floats
     trial: Floats
     # For each step:
@@ -41,11 +41,10 @@ class Stretch(Struct):
     # The programs, and the table whose entry `first` is the first step's:
     rolling: Machine
     expanding: Machine
-    places: (
-        Integers  # in `moves` of the expansion's first `move_count` outputs, and then in `costs`
-    )
+    # The expansion gives `move_count` entries of `moves`, those of `costs`, and last the cost itself.
+    places: Integers  # of those entries
     move_count: int
-    outputs: int
+    derivatives: int
     series: Floats
     series_rows: int
     series_stride: int
@@ -58,7 +57,8 @@ class Search(Struct):
     head: Stretch
     body: Stretch
     scratch: Floats
-    cost: float  # of the path
+    cost: float  # of the path,
+    trial_cost: float  # and of the trial
     damping: float  # added to the noises' curvature
     # Found by `look_back`:
     definite: int
@@ -77,12 +77,12 @@ class Search(Struct):
 @inline
 def record(stretch: Stretch, path: Floats, step: int) -> Floats:
     """The path's record before `step`."""
-    return path + step * (stretch.rows + 1 + stretch.noises)
+    return path + step * (stretch.rows + stretch.noises)
 
 
 @inline
 def noises_at(stretch: Stretch, path: Floats, step: int) -> Floats:
-    return record(stretch, path, step + 1) + (stretch.rows + 1)
+    return record(stretch, path, step + 1) + stretch.rows
 
 
 @inline

@@ -48,7 +48,7 @@ class _Course:
         steps, noises, states = stretch.steps, stretch.noises, stretch.states
         return cls(
             path[:steps, stretch.state_rows[:states]],
-            path[1 : steps + 1, stretch.rows + 1 :].copy(),
+            path[1 : steps + 1, stretch.rows :].copy(),
             stretch.gains[:steps].reshape(steps, noises, states + 1)[..., :states].copy(),
             stretch.spreads[:steps].reshape(steps, noises, noises).copy(),
         )
@@ -179,7 +179,7 @@ class Search:
             stretch.gains[: stretch.steps] = 0
             for path in stretch.path, stretch.trial:
                 path[: stretch.steps + 1] = 0
-                path[1 : stretch.steps + 1, stretch.rows + 1 :] = start
+                path[1 : stretch.steps + 1, stretch.rows :] = start
         horizon = _FIRST_HORIZON
         while True:
             last = 2 * horizon > steps

@@ -56,8 +56,8 @@ class Calculus:
         """For each step."""
         noises, after, size = len(self.steering.noises), len(self.steering.states), self.size
         return {
-            "path": self.rows + 1 + noises,
-            "trial": self.rows + 1 + noises,
+            "path": self.rows + noises,
+            "trial": self.rows + noises,
             "moves": (after + self.steering.bent * size) * size,
             "costs": (size + 1) * size,
             "gains": noises * (len(self.steering.before) + 1),
@@ -74,7 +74,7 @@ class Calculus:
     def step_seconds(self) -> float:
         """For one step of one Newton iteration."""
         instructions = sum(code.length for code in self.rolling.code.values())
-        algebra = 60 + 2 * len(self.places) + (len(self.steering.states) + 1) * self.size**2
+        algebra = 90 + 2 * len(self.places) + (len(self.steering.states) + 1) * self.size**2
         return 1e-9 * (_ROLLING_NANOSECONDS * instructions + self.expanding.nanoseconds + algebra)
 
     def allocate(self, steps: int) -> Stretch:
@@ -93,7 +93,7 @@ class Calculus:
             expanding=bind(self.expanding, EXPANSION_LANES, 1),
             places=self.places,
             move_count=self.move_count,
-            outputs=len(self.places),
+            derivatives=len(self.places),
             series_rows=steering.first_row,
             guide=np.zeros((steering.table_rows, steps + TABLE_STEPS)),
             guide_stride=steps + TABLE_STEPS,
@@ -105,7 +105,7 @@ def _calculus(
     steering: Steering, carried: Sequence[str], parameters: int, write: Callable[[Graph], _Step]
 ) -> Calculus:
     step = write(Graph())
-    rolling = assemble(step.graph, [*step.rows, step.cost], parameters)
+    rolling = assemble(step.graph, step.rows or [step.cost], parameters)
     step = write(graph := _StepsAsLanes(step.inputs + step.noises))
     state_rows = [carried.index(name) for name in steering.states]
     variables = [
@@ -118,7 +118,7 @@ def _calculus(
     )
     for row in range(step.inputs + step.noises + steering.first_row):
         graph.input(row)  # the kernel fills them all
-    expanding = assemble(graph, [*moves.values(), *costs.values()] or [step.cost], parameters)
+    expanding = assemble(graph, [*moves.values(), *costs.values(), step.cost], parameters)
     places = np.array([*moves, *costs], np.int64)
     return Calculus(
         steering,
