@@ -20,7 +20,7 @@ def main() -> None:
     hours = np.datetime64("2010-01-01T00:00") + np.arange(STEPS) * np.timedelta64(1, "h")
     request = {"theta": THETA, "series": returns.tolist(), "index": hours.astype(str).tolist()}
     request |= {"N": 1000, "quantiles": [0.05, 0.95], "seed": 1}
-    plan = FILTER.plan(FILTER.parse(json.dumps(request)), smc_engine.TextLimits())
+    plan = FILTER.plan_for(request, smc_engine.TextLimits())
     result = json.loads(FILTER.answer(plan, smc_engine.Control()).model_dump_json())
     for format in FORMATS:
         seconds = []

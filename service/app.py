@@ -62,7 +62,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
             "validatorUrl": None,
         },
     )
-    handlers.install(app, settings.max_body_bytes)
+    handlers.install(app)
     app.add_middleware(Delivery, memory=gate.memory)
     app.add_middleware(Guard, settings=settings)
     if settings.path_prefix:

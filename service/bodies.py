@@ -4,11 +4,13 @@ import asyncio
 import json
 import zlib
 from collections.abc import AsyncIterator
+from typing import Any
 
 from starlette.requests import Request
 
 from service.problems import Problem
 from service.settings import Settings
+from service.tasks.json_text import read_json
 
 # A transfer that moves less than this in SMC_STALL_SECONDS has stalled.
 PIECE_BYTES = 256_000
@@ -17,36 +19,41 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
 
 
-def too_large(limit: int, size: str = "more than that") -> Problem:
+def _too_large(limit: int, size: str) -> Problem:
     detail = f"The limit on a body is {limit:,} bytes (SMC_MAX_BODY_BYTES), and this has {size}."
     return Problem(413, "body_too_large", detail)
 
 
 def read_body(request: Request, settings: Settings) -> AsyncIterator[bytes]:
     """In pieces, so that the reader can count each before the next is there."""
-    pieces = _arriving(request, settings.stall_seconds)
+    limit, length = settings.max_body_bytes, request.headers.get("content-length", "")
+    if length.isdecimal() and int(length) > limit:
+        raise _too_large(limit, f"{int(length):,}")
+    pieces = _arriving(request, settings.stall_seconds, limit)
     coding = ", ".join(request.headers.getlist("content-encoding")).lower()
     if coding in ("", "identity"):
         return pieces
     if coding in _COMPRESSED:
-        return _unpacked(pieces, coding, settings.max_body_bytes)
+        return _unpacked(pieces, coding, limit)
     detail = f"The Content-Encoding is {coding[:60]!r}. Send the body plain, or as gzip or deflate."
     raise Problem(415, "unsupported_encoding", detail, {"Accept-Encoding": "gzip, deflate"})
 
 
-async def _arriving(request: Request, seconds: float) -> AsyncIterator[bytes]:
+async def _arriving(request: Request, seconds: float, limit: int) -> AsyncIterator[bytes]:
     stream, now = request.stream(), asyncio.get_running_loop().time
-    deadline, arrived = now() + seconds, 0
+    deadline, size, size_then = now() + seconds, 0, 0
     try:
         while True:
             async with asyncio.timeout_at(deadline):
                 piece = await anext(stream, None)
             if piece is None:
                 return
+            if (size := size + len(piece)) > limit:
+                raise _too_large(limit, "more than that")
             if piece:
                 yield piece
-            if (arrived := arrived + len(piece)) >= PIECE_BYTES:
-                deadline, arrived = now() + seconds, 0
+            if size >= size_then + PIECE_BYTES:
+                deadline, size_then = now() + seconds, size
     except TimeoutError:
         detail = (
             f"The body has stalled: in {seconds:g} s (SMC_STALL_SECONDS) it neither ended nor "
@@ -70,7 +77,7 @@ async def _unpacked(pieces: AsyncIterator[bytes], coding: str, limit: int) -> As
             except zlib.error as error:
                 raise damaged(str(error).rpartition(": ")[2]) from None
             if (size := size + len(piece)) > limit:
-                raise too_large(limit, "more than that when unpacked")
+                raise _too_large(limit, "more than that when unpacked")
             if piece:
                 yield piece
             packed = member.unused_data if member.eof else member.unconsumed_tail
@@ -89,4 +96,15 @@ def as_utf8(body: bytes) -> bytes:
     try:
         return body.decode(encoding).encode()
     except UnicodeError as error:
-        raise Problem(400, "invalid_json", f"The body is not JSON: {error}.") from None
+        raise _not_json(error) from None
+
+
+def as_json(body: bytes) -> Any:
+    try:
+        return read_json(as_utf8(body))
+    except ValueError as error:
+        raise _not_json(error) from None
+
+
+def _not_json(error: ValueError) -> Problem:
+    return Problem(400, "invalid_json", f"The body is not JSON: {error}.")

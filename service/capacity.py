@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from service.problems import Unavailable
+from service.tasks.json_text import count_values
 
 # Large computations leave the rest, so that they never crowd the small ones out.
 _SHARE_FOR_LARGE = 0.9
@@ -92,4 +93,9 @@ class MemoryBudget:
 
 def parsed_bytes(text: bytes) -> int:
     """The peak memory of reading JSON, in which each value becomes several objects."""
-    return 4 * len(text) + 120 * (text.count(b",") + text.count(b"[") + text.count(b"{"))
+    return 4 * len(text) + 120 * count_values(text)
+
+
+def number_bytes(text: bytes) -> int:
+    """The memory of a stored result's numbers, as Python floats and as text again."""
+    return 60 * count_values(text)

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fastapi import Request
@@ -27,6 +28,18 @@ Result = TypeVar("Result")
 _SMALL_SECONDS = 0.25  # estimated; a request that has used twice as much is moved regardless
 _SMALL_INPUT_BYTES = 4_000_000
 _CHECK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _Watched(Control):
+    """Tells its visit how far a claim passes the limit on work, which the refusal has only in words."""
+
+    visit: "Visit | None" = None
+
+    def claim(self, cost: Cost) -> None:
+        if self.visit:
+            self.visit.excess_seconds = cost.seconds - self.max_seconds
+        super().claim(cost)
 
 
 class Gate:
@@ -65,6 +78,7 @@ class Visit:
         self._cpu_at_start = 0.0
         self._interrupter = Interrupter()
         self.waited_seconds = 0.0  # while changing lanes
+        self.excess_seconds = 0.0  # of the latest claim
 
     def __enter__(self) -> "Visit":
         return self
@@ -152,7 +166,7 @@ class Visit:
         limits = self.gate.settings.max_direct_seconds, self.gate.memory.each
         self._wait()
         self._cpu_at_start = time.thread_time()
-        return work(Control(*limits, self._on_progress, self._on_claim))
+        return work(_Watched(*limits, self._on_progress, self._on_claim, self))
 
     def _leave(self, *_: object) -> None:
         if self._turn is not None:

@@ -5,32 +5,14 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.bodies import too_large
 from service.prefix import public_path
 from service.problems import Problem, from_engine, from_validation
 from smc_engine import SmcError
 
 CLIENT_CLOSED = 499  # for the log only: nobody is left to read it
-
-
-class _BodyLimit:
-    """Starlette's limit, which answers an oversize Content-Length in plain text if it sees one."""
-
-    def __init__(self, app: ASGIApp, limit: int) -> None:
-        self._app, self._limit = RequestBodyLimitMiddleware(app, limit), limit
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        length = Headers(scope=scope).get("content-length", "") if scope["type"] == "http" else ""
-        if length.isdecimal() and int(length) > self._limit:
-            await too_large(self._limit, f"{int(length):,}").response()(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
 
 
 def _operations(request: Request) -> dict[str, Any]:
@@ -53,7 +35,7 @@ def _from_routing(request: Request, error: HTTPException) -> Problem:
     return Problem(status, status.name.lower(), detail, headers)
 
 
-def install(app: FastAPI, max_body_bytes: int) -> None:
+def install(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         if isinstance(error, Problem):
             return error.response()
@@ -64,12 +46,9 @@ def install(app: FastAPI, max_body_bytes: int) -> None:
         if isinstance(error, ClientDisconnect):
             return Response(status_code=CLIENT_CLOSED)
         assert isinstance(error, HTTPException)
-        if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            return too_large(max_body_bytes).response()
         if error.status_code == HTTPStatus.NO_CONTENT:
             return Response(status_code=error.status_code)
         return _from_routing(request, error).response()
 
     for kind in (Problem, SmcError, RequestValidationError, ClientDisconnect, HTTPException):
         app.add_exception_handler(kind, handle)
-    app.add_middleware(_BodyLimit, limit=max_body_bytes)

@@ -3,12 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from service.bodies import as_utf8
+from service.bodies import as_json
 from service.capacity import parsed_bytes
 from service.direct import Gate, Visit
-from service.problems import from_validation
+from service.problems import validated
 from service.tasks.schema import Part, Schema
 from service.tasks.statespace import Equations
 from smc_engine import outline_model
@@ -39,10 +39,7 @@ def make_router(gate: Gate) -> APIRouter:
     router = APIRouter(tags=["Listings"])
 
     def answer(body: bytes) -> Response:
-        try:
-            model = OutlineRequest.model_validate_json(as_utf8(body)).model
-        except ValidationError as error:
-            raise from_validation(error.errors(include_url=False, include_input=False)) from None
+        model = validated(OutlineRequest, as_json(body)).model
         found = OutlineResponse.model_validate(outline_model(model, gate.settings.text_limits))
         return Response(found.model_dump_json(), media_type="application/json")
 

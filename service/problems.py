@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.responses import Response
 
 from smc_engine import SmcError, did_you_mean
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_LISTED = 5
+_IN_JSON_WORDS = {
+    "list_type": "Input should be a valid array",
+    "dict_type": "Input should be an object",
+    "model_type": "Input should be an object",
+}
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class ProblemDetails(BaseModel):
@@ -83,11 +90,9 @@ def _field_path(location: Sequence[int | str]) -> str:
 
 def from_validation(errors: Sequence[Mapping[str, Any]], known: Sequence[str] = ()) -> Problem:
     """From Pydantic's errors, whose input is never echoed. `known` are the valid query names."""
-    if errors[0]["type"] == "json_invalid":
-        return Problem(400, "invalid_json", f"The body is not JSON: {errors[0]['ctx']['error']}.")
     sentences = []
     for error in errors[:_MAX_LISTED]:
-        message = error["msg"].removeprefix("Value error, ")
+        message = _IN_JSON_WORDS.get(error["type"], error["msg"].removeprefix("Value error, "))
         if error["type"] == "extra_forbidden":
             message = f"Unknown name.{did_you_mean(str(error['loc'][-1]), known)}"
         elif error["type"] == "float_type" and error["loc"][0] == "series":
@@ -99,3 +104,13 @@ def from_validation(errors: Sequence[Mapping[str, Any]], known: Sequence[str] = 
     unknown = errors[0]["type"] in ("unknown_field", "extra_forbidden")
     field = _field_path(errors[0]["loc"]) or None
     return Problem(422, "unknown_field" if unknown else "invalid_request", detail, field=field)
+
+
+def validated(model: type[Model], given: Any, *place: str) -> Model:
+    """`place` is where `given` stands in a larger request."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        found = error.errors(include_url=False, include_input=False)
+        placed = [each | {"loc": (*place, *each["loc"])} for each in found]
+        raise from_validation(placed, list(model.model_fields)) from None

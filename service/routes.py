@@ -7,17 +7,25 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from service.bodies import as_utf8
+from service.bodies import as_json
 from service.capacity import parsed_bytes
 from service.direct import Gate, Visit
-from service.formats import FORMAT_PARAMETER, chosen_format, format_cost, representation
+from service.formats import FORMAT_PARAMETER, chosen_format, representation
 from service.jobs import Jobs
 from service.jobs.submitting import submit, wants_job
 from service.openapi import JOB_HEADERS, JOB_RESPONSES, request_body
-from service.render import FORMAT_RESPONSES
+from service.render import FORMAT_RESPONSES, Json, rendering_bytes
+from service.settings import Settings
 from service.tasks import TASKS
 from service.tasks.task import Task
-from smc_engine import Control, LimitError
+from smc_engine import Control, Cost, LimitError, Plan
+
+
+def _job_advice(excess_seconds: float, settings: Settings) -> str:
+    limit = f"{settings.max_job_seconds:,.0f} core-seconds"
+    if settings.max_direct_seconds + excess_seconds > settings.max_job_seconds:
+        return f" That is too much for a job as well, which may take {limit}."
+    return f" Run it as a job, with the header `Prefer: respond-async`: a job may take {limit}."
 
 
 def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> None:
@@ -30,14 +38,22 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
             return await submit(task, request, visit, jobs, settings)
         sent = await visit.body()
 
+        def prepare() -> tuple[Plan[Any], Json]:
+            """A table or picture shows the request too, and is refused before the work if at all."""
+            plan = task.plan_for(given := as_json(sent), settings.text_limits)
+            if wanted == "json":
+                return plan, {}
+            return replace(plan, cost=plan.cost + Cost(0, rendering_bytes(given, wanted))), given
+
         def compute(control: Control) -> Response:
             started = time.perf_counter()
             visit.keep(parsed_bytes(sent))
-            body = as_utf8(sent)
-            plan = visit.interruptibly(lambda: task.plan(task.parse(body), settings.text_limits))
-            plan = replace(plan, cost=plan.cost + format_cost(body, wanted))
+            plan, given = visit.interruptibly(prepare)
             content = task.answer(plan, control).to_json()
-            response = representation(visit, control, task.name, body, content, wanted)
+            if wanted == "json":
+                response = Response(content, media_type="application/json")
+            else:
+                response = representation(visit, control, task.name, given, content, wanted)
             milliseconds = 1000 * (time.perf_counter() - started - visit.waited_seconds)
             response.headers["Server-Timing"] = f"compute;dur={milliseconds:.2f}"
             return response
@@ -46,10 +62,7 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
             return await visit.run(compute)
         except LimitError as error:
             if error.code == "work_limit":
-                error.detail += (
-                    " Run it as a job, with the header `Prefer: respond-async`: "
-                    f"a job may take {settings.max_job_seconds:,.0f} core-seconds."
-                )
+                error.detail += _job_advice(visit.excess_seconds, settings)
             raise
 
     @router.post(

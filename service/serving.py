@@ -20,6 +20,9 @@ from service.delivery import http_protocol
 from service.jobs import Jobs
 from service.settings import Settings
 
+# How long a computing thread keeps the interpreter from the event loop, which needs several turns
+# for each request. Python's own 5 ms would make that slow, and far less slows the computation.
+_TURN_SECONDS = 0.001
 _stop_signals: list[int] = []
 
 
@@ -59,6 +62,7 @@ def _serve(settings: Settings) -> None:
         access_log=False,
         timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
     )
+    sys.setswitchinterval(_TURN_SECONDS)
     gc.freeze()  # a full collection would otherwise stall every request to scan the libraries
     _note_stop_signals()  # uvicorn raises the signal again when it has drained
     Server(config).run()

@@ -21,7 +21,7 @@ from smc_engine import Control, Outline, SmcError, outline_model, with_error
 
 Json = dict[str, Any]
 
-_LEVELS = (0.05, 0.25, 0.75, 0.95)
+_LEVELS = [0.05, 0.25, 0.75, 0.95]
 _USUAL_HORIZON = 20
 _MOST_ROWS = 12
 _BAR = 30
@@ -43,7 +43,7 @@ def _compute(task_name: str, request: Json, label: str, settings: Settings) -> J
             print(f"\r{label} [{bar:.<{_BAR}}] {done:4.0%}", end="", file=sys.stderr, flush=True)
 
     task, live = TASKS[task_name], sys.stderr.isatty()
-    plan = task.plan(task.parse(json.dumps(request)), settings.text_limits)
+    plan = task.plan_for(request, settings.text_limits)
     control = Control(max_bytes=settings.max_memory_bytes, on_progress=show)
     print(label, end="" if live else "\n", file=sys.stderr, flush=True)
     try:

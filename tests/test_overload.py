@@ -82,6 +82,10 @@ def test_too_much_work_is_sent_to_a_job_which_has_its_own_limit(api):
     assert re.search(r"about [\d,.]+ core-seconds.* 1,000.*Prefer: respond-async.* 3,000", detail)
     api.delete(f"/v1/jobs/{api.submit(steps(200_000))}").raise_for_status()
     assert "3,000" in problem(api.offer(steps(200_000, 2_500_000)), 422, "work_limit")
+    detail = problem(api.post("/v1/filter", json=steps(200_000, 2_500_000)), 422, "work_limit")
+    assert detail.endswith(
+        "1,000.00. That is too much for a job as well, which may take 3,000 core-seconds."
+    )
 
 
 def test_a_full_lane_refuses_its_own_kind_and_empties_when_the_clients_leave(tight, api):

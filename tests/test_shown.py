@@ -23,7 +23,7 @@ DAYS = pd.date_range("2024-01-01", periods=4, name="day")
 @pytest.mark.parametrize("name", [name for name in TASKS if name in smc.VIEWS and name != "batch"])
 def test_a_result_has_the_services_table_and_picture_and_a_short_repr(name):
     task, request = TASKS[name], PLAIN[name]
-    result = task.plan(task.parse(json.dumps(request)), smc.DEFAULT_LIMITS).run()
+    result = task.plan_for(request, smc.DEFAULT_LIMITS).run()
     answer = json.loads(task.response.model_validate(result).model_dump_json())
     served, frame = pd.read_csv(io.BytesIO(render(name, request, answer, "csv"))), result.to_frame()
     assert set(served) - {"index", frame.index.name} <= set(frame) <= set(served)

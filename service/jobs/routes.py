@@ -8,18 +8,17 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from service.capacity import parsed_bytes
+from service.capacity import number_bytes, parsed_bytes
 from service.direct import Gate, Visit
-from service.formats import FORMAT_PARAMETER, chosen_format, format_cost, representation
+from service.formats import FORMAT_PARAMETER, chosen_format, representation
 from service.jobs.events import EventStreams
 from service.jobs.manager import Jobs
 from service.jobs.schema import Job, JobPage, JobQuery
 from service.prefix import public_path
 from service.problems import Problem
-from service.render import FORMAT_RESPONSES
+from service.render import FORMAT_RESPONSES, rendering_bytes
+from service.tasks.json_text import read_json
 from smc_engine import Control, Cost
-
-_NUMBER_BYTES = 60  # as a Python float and as a table's text
 
 
 def _no_result(request: Request, job: Job) -> Problem:
@@ -76,9 +75,9 @@ def make_router(jobs: Jobs, gate: Gate) -> APIRouter:
 
             def render(control: Control) -> Response:
                 visit.keep(parsed_bytes(body))
-                numbers = Cost(0, _NUMBER_BYTES * content.count(b","))
-                control.claim(numbers + format_cost(body, wanted))
-                return representation(visit, control, job.task, body, content, wanted)
+                given, numbers = read_json(body), number_bytes(content)
+                control.claim(Cost(0, numbers + rendering_bytes(given, wanted)))
+                return representation(visit, control, job.task, given, content, wanted)
 
             return await visit.run(render)
 

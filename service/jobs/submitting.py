@@ -3,19 +3,20 @@
 import hashlib
 import json
 import re
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from fastapi import Request, Response
 
-from service.bodies import as_utf8
+from service.bodies import as_json, as_utf8
 from service.capacity import parsed_bytes
 from service.direct import Visit
 from service.jobs.manager import Jobs
 from service.jobs.schema import Submission
 from service.logs import fields, logger
 from service.prefix import public_path
-from service.problems import Problem
+from service.problems import Problem, validated
 from service.settings import Settings
 from service.tasks.task import Task
 from smc_engine import Control, choose_seed
@@ -27,8 +28,11 @@ def wants_job(request: Request) -> bool:
     return any(map(_RESPOND_ASYNC.search, request.headers.getlist("prefer")))
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _digest(texts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for text in texts:
+        digest.update(text.encode())
+    return digest.hexdigest()
 
 
 async def submit(
@@ -40,17 +44,15 @@ async def submit(
         raise Problem(422, "invalid_request", "The Idempotency-Key header is empty.")
 
     def check(control: Control) -> Submission:
-        body = as_utf8(sent)
-        parsed = task.parse(body)
+        parsed = validated(task.request, given := as_json(body := as_utf8(sent)))
         # A checkpoint brings its own seed, and refuses any other.
         seed = parsed.seed if getattr(parsed, "resume", None) else choose_seed(parsed.seed)
         plan = task.plan(parsed.model_copy(update={"seed": seed}), settings.text_limits)
         Control(settings.max_job_seconds, control.max_bytes).claim(plan.cost)
-        submission = Submission(task.name, body, seed, None, None)
         if key is None:
-            return submission
-        asked = task.name + json.dumps(json.loads(body), sort_keys=True)
-        return replace(submission, key=_digest(key), fingerprint=_digest(asked))
+            return Submission(task.name, body, seed, None, None)
+        asked = chain([task.name], json.JSONEncoder(sort_keys=True).iterencode(given))
+        return Submission(task.name, body, seed, _digest([key]), _digest(asked))
 
     def work(control: Control) -> Submission:
         visit.keep(parsed_bytes(sent))

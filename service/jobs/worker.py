@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from service.capacity import MemoryBudget, parsed_bytes
+from service.capacity import MemoryBudget, number_bytes, parsed_bytes
 from service.jobs.ledger import Ledger
 from service.jobs.running import Cancelled, Run
 from service.jobs.shares import Share, Shares, cut
@@ -28,12 +28,12 @@ from service.logs import fields, logger
 from service.problems import Problem, from_engine, internal_error
 from service.settings import Settings
 from service.tasks import TASKS
+from service.tasks.json_text import read_json
 from smc_engine import Budget, Cost, DividedPlan, Plan, SmcError
 
 Result = TypeVar("Result")
 
 _MAX_RESULT_BYTES = 500_000_000  # both databases refuse a value of twice this
-_NUMBER_BYTES = 60  # as a Python float and as the result's text
 _IDLE_SECONDS = 2.0  # for which a plan waits for its job's next share
 
 
@@ -172,7 +172,7 @@ class Worker:
         body = run.patiently(lambda: self._store.document(job.id, "request"))
         run.keep(kept := parsed_bytes(body))
         plan = run.interruptibly(
-            lambda: task.plan(task.parse(body).model_copy(update={"seed": job.seed}), limits)
+            lambda: task.plan_for(read_json(body) | {"seed": job.seed}, limits)
         )
         self._planned = _Planned(job.id, plan, kept)
         return plan
@@ -227,6 +227,6 @@ class Worker:
         if not (stored := run.patiently(lambda: self._shares.pieces(job.id))):
             return None  # another worker has joined them meanwhile
         control = run.control(self._settings.max_job_seconds)
-        control.claim(Cost(0, _NUMBER_BYTES * sum(content.count(b",") for content in stored)))
-        pieces = [piece for content in stored for piece in from_json(content)]
+        control.claim(Cost(0, sum(map(number_bytes, stored))))
+        pieces = [piece for content in stored for piece in read_json(content)]
         return _written(job, plan.parts.join(pieces, control))

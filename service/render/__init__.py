@@ -47,4 +47,4 @@ def represent(
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[format])
 
 
-__all__ = ["FORMAT_RESPONSES", "Format", "render", "rendering_bytes", "represent"]
+__all__ = ["FORMAT_RESPONSES", "Format", "Json", "render", "rendering_bytes", "represent"]

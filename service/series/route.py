@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from service.direct import Gate, Visit
 from service.series.reader import read_series
 from service.series.schema import SeriesQuery, SeriesResponse
+from service.tasks.json_text import write_json
 from smc_engine import Control, outline_model
 
 _EXAMPLE = """\
@@ -39,8 +40,8 @@ def make_router(gate: Gate) -> APIRouter:
         outline, limits = None, gate.settings.text_limits
         if model := query.model:
             outline = visit.interruptibly(lambda: outline_model(model, limits))
-        # Serialized here, because FastAPI would write a million values on the event loop.
-        body = read_series(data, query, max_unpacked_bytes, control, outline).model_dump_json()
+        table = read_series(data, query, max_unpacked_bytes, control, outline)
+        body = write_json(dict(table) | {"read_as": table.read_as.model_dump()})
         return Response(body, media_type="application/json")
 
     @router.post(

@@ -17,7 +17,7 @@ from service.tasks.statespace import (
     Equations,
     FileRequest,
     Index,
-    Label,
+    Labels,
     Prediction,
     Roles,
     Series,
@@ -94,7 +94,7 @@ class BacktestResponse(Response):
     window: int | None
     refit_every: int
     roles: Roles
-    index: Omitted[list[Label]] = None
+    index: Omitted[Labels] = None
     log_score: Estimate
     """The sum of the forecasts' log densities at what was observed. Higher is better."""
     log_score_steps: Numbers

@@ -1,10 +1,11 @@
 """POST /v1/resample."""
 
-import math
-from typing import Any
+from typing import Annotated, Any
+
+import numpy as np
 
 from service.tasks.filter import Scheme
-from service.tasks.schema import Count, Listed, Many, Numbers, Request, Response
+from service.tasks.schema import LONG_NUMBERS, Count, Listed, Many, Numbers, Request, Response
 from service.tasks.task import Task
 from smc_engine import Plan, TextLimits, resample
 
@@ -12,9 +13,9 @@ from smc_engine import Plan, TextLimits, resample
 class ResampleRequest(Request):
     """Chooses `N` indices, each entry in proportion to its weight on average."""
 
-    weights: Many[float] | None = None
+    weights: Annotated[Many[float], LONG_NUMBERS] | None = None
     """They need not sum to 1."""
-    log_weights: Many[float | None] | None = None
+    log_weights: Annotated[Many[float | None], LONG_NUMBERS] | None = None
     """In place of `weights`. `null` is the log of a zero weight."""
     scheme: Scheme = "systematic"
     N: Count | None = None
@@ -34,9 +35,7 @@ class ResampleResponse(Response):
 def _plan(request: ResampleRequest, limits: TextLimits) -> Plan[Any]:
     arguments = request.arguments()
     if request.log_weights is not None:
-        arguments["log_weights"] = [
-            -math.inf if log is None else log for log in request.log_weights
-        ]
+        arguments["log_weights"] = np.nan_to_num(np.array(request.log_weights, float), nan=-np.inf)
     return resample.plan(**arguments)
 
 

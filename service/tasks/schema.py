@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-import orjson
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -13,6 +12,7 @@ from pydantic import (
     Field,
     SerializationInfo,
     SerializerFunctionWrapHandler,
+    ValidationError,
     ValidatorFunctionWrapHandler,
     WrapSerializer,
     WrapValidator,
@@ -20,10 +20,10 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from service.tasks.json_text import BLOCK_VALUES, write_json
 from smc_engine import SEED_LIMIT, did_you_mean
 
 Item = TypeVar("Item")
-_WRITING = object()
 
 
 def _whole(value: Any) -> Any:
@@ -37,6 +37,36 @@ Seed = Annotated[int, Field(ge=0, lt=SEED_LIMIT), WHOLE]
 # Stops at the first bad entry: a million of them must not become a million messages.
 Many = Annotated[list[Item], Field(fail_fast=True)]
 Levels = Many[Annotated[float, Field(gt=0, lt=1)]]
+
+
+def _in_blocks(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Checks a long list a block at a time, so that other threads run."""
+    if not isinstance(value, list) or len(value) <= BLOCK_VALUES:
+        return validate(value)
+    entries = []
+    for start in range(0, len(value), BLOCK_VALUES):
+        try:
+            entries += validate(value[start : start + BLOCK_VALUES])
+        except ValidationError:
+            return validate(value)  # fails again, with the entry's place in the whole
+    return entries
+
+
+def _as_array(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """The engine would convert a long list in one call, and keep the list too."""
+    if len(entries := _in_blocks(value, validate)) <= BLOCK_VALUES:
+        return entries
+    blocks = (entries[at : at + BLOCK_VALUES] for at in range(0, len(entries), BLOCK_VALUES))
+    try:
+        return np.concatenate([np.array(block, float) for block in blocks])
+    except ValueError:  # rows that are null or differ in length, which the engine looks into
+        return entries
+
+
+LONG = WrapValidator(_in_blocks)  # for a list that may have millions of entries
+LONG_NUMBERS = WrapValidator(
+    _as_array
+)  # the same, and a long one becomes an array with NaN for null
 
 
 def by_json_type(expected: str) -> Discriminator:
@@ -83,16 +113,7 @@ class Part(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
     def to_json(self) -> bytes:
-        """As `model_dump_json`, but three times as quick on arrays, and other threads run between them."""
-        try:
-            return _trimmed(orjson.dumps(self.model_dump(context=_WRITING)))
-        except orjson.JSONEncodeError:  # an echoed label may be a whole number past 64 bits
-            return self.model_dump_json().encode()
-
-
-def _trimmed(text: bytes) -> bytes:
-    """A copy, since orjson's bytes keep a buffer of up to twice their length."""
-    return bytes(memoryview(text))
+        return write_json(self.model_dump())
 
 
 def _kept(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -103,10 +124,7 @@ def _written(value: Any, write: SerializerFunctionWrapHandler, info: Serializati
     """A return type would replace the list's own in the schema."""
     if not isinstance(value, np.ndarray):
         return write(value)
-    if info.context is not _WRITING:
-        return value.tolist()
-    text = orjson.dumps(np.ascontiguousarray(value), option=orjson.OPT_SERIALIZE_NUMPY)
-    return orjson.Fragment(_trimmed(text))
+    return value.tolist() if info.mode_is_json() else value
 
 
 def _plain_levels(by_level: Mapping[float | str, Any]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, SerializeAsAny, SkipValidation, Tag
 
 from service.tasks.schema import (
+    LONG,
+    LONG_NUMBERS,
     ByLevel,
     Count,
     Estimate,
@@ -54,7 +56,9 @@ Theta = Annotated[
     by_json_type("an object of numbers or, for a built-in, a list"),
 ]
 Column = Annotated[
-    Annotated[Vector, Tag("<1>")] | Annotated[Matrix, Tag("<2>")] | Annotated[Cube, Tag("<3>")],
+    Annotated[Vector, LONG_NUMBERS, Tag("<1>")]
+    | Annotated[Matrix, LONG_NUMBERS, Tag("<2>")]
+    | Annotated[Cube, LONG_NUMBERS, Tag("<3>")],
     _by_depth("a list of numbers or, for an array, of rows nested up to two deep"),
 ]
 Columns = dict[str, Column]
@@ -66,7 +70,8 @@ Series = Annotated[
 ]
 Draws = dict[str, Vector]
 Label = str | int | float
-Index = Many[Label]
+Labels = SkipValidation[SerializeAsAny[list[Label]]]  # an echo of what has been checked
+Index = Annotated[Many[Label], LONG]
 
 DRAWS_EXAMPLE = {
     "model": "local-level",
@@ -145,6 +150,6 @@ class SeriesAnswer(Response):
     """The variables that were not sampled."""
     theta: dict[str, float]
     roles: Roles
-    index: Omitted[list[Label]] = None
+    index: Omitted[Labels] = None
     log_likelihood: Estimate
     """Of the whole series. Its exponential is unbiased."""

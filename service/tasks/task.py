@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
-
-from service.problems import from_validation
+from service.problems import Problem, validated
 from service.tasks.schema import Request, Response
 from smc_engine import Control, Plan, SmcError, TextLimits
 
@@ -22,19 +20,15 @@ class Task(Generic[TaskRequest]):
     plan: Callable[[TaskRequest, TextLimits], Plan[Any]]
     examples: Mapping[str, Mapping[str, Any]]  # by title; each succeeds as it stands
 
-    def parse(self, body: bytes | str) -> TaskRequest:
-        try:
-            return self.request.model_validate_json(body)
-        except ValidationError as error:
-            raise from_validation(error.errors(include_url=False, include_input=False)) from None
+    def plan_for(self, given: Any, limits: TextLimits) -> Plan[Any]:
+        """From a request as it was read from JSON."""
+        return self.plan(validated(self.request, given), limits)
 
     def check(self, fields: Mapping[str, Any], *place: str) -> TaskRequest:
-        """For a request inside another, at `place`. The engine hears of a mistake in its own way."""
+        """For a request inside another. The engine hears of a mistake in its own way."""
         try:
-            return self.request.model_validate(fields)
-        except ValidationError as error:
-            found = error.errors(include_url=False, include_input=False)
-            problem = from_validation([e | {"loc": (*place, *e["loc"])} for e in found])
+            return validated(self.request, fields, *place)
+        except Problem as problem:
             raise SmcError(problem.detail, code=problem.code) from None
 
     def answer(self, plan: Plan[Any], control: Control) -> Response:
