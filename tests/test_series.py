@@ -410,3 +410,15 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes():
             continue
         assert all(value is None or math.isfinite(value) for value in answer.series)
         assert answer.index is None or len(set(answer.index)) == len(answer.series)
+
+
+def test_a_missing_mark_stands_for_each_spelling_of_its_number_and_spares_the_keys():
+    assert read(dated("-999,00", "1,5"), missing=["-999,0"]).series == [None, 1.5]
+    assert read(dated("1E30", "1.5"), missing=["1e+30"]).series == [None, 1.5]
+    text = "Date,age,n\n2024-01-01,Unknown,1\n2024-01-01,old,2\n2024-01-02,Unknown,unknown"
+    assert read(text, where=["age:Unknown"], missing=["unknown"]).series == [1, None]
+
+
+def test_a_row_that_is_left_out_need_not_hold_a_price():
+    text = "Date,Close\n2024-01-01,-1\n2024-01-01,10\n2024-01-02,10\n2024-01-03,5\n2024-01-04,6"
+    assert read(text, repeated_dates="last", transform="log_returns", skip_rows="6-5").series == [0]

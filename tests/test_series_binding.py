@@ -117,3 +117,11 @@ def test_the_service_outlines_a_model_and_reads_a_file_for_it(client, post, refu
     table = client.post("/v1/series", params={"model": SLOPE}, content="Rate,Sales\n1,2\n3,6\n5,10")
     request = table.json() | {"model": SLOPE, "method": "mle", "start": {"b": 0}}
     assert post("fit", **request)["theta"]["b"] == pytest.approx(2, abs=1e-3)
+
+
+def test_a_covariates_column_is_not_observed_as_well():
+    market = "y[t] ~ normal(close[t], 1)"
+    assert read(market, {"Close": [1, 2], "Sales": [3, 4]}).series == {"y": [3, 4], "close": [1, 2]}
+    assert refusal(market, {"Close": [1, 2]}).members["choices"] == ["y:Close"]
+    rates = "R[t] ~ normal(r[t], 1)\ncases[t] ~ normal(R[t], 1)"
+    assert read(rates, {"r": [1, 2], "cases": [3, 4]}).series == {"cases": [3, 4], "r": [1, 2]}

@@ -215,3 +215,18 @@ def test_a_skipped_period_is_a_missing_step(index):
 )
 def test_days_and_irregular_series_gain_no_steps(index):
     assert read(table("date", index)).index == index
+
+
+def test_times_in_two_named_zones_are_not_sorted_by_their_clocks():
+    times = [
+        f"2024-10-27 {time}" for time in ("01:30 CEST", "02:30 CEST", "02:10 CET", "03:00 CET")
+    ]
+    problem = refusal(table("when", times))
+    assert (problem.code, problem.members["row"]) == ("ambiguous_date", 4)
+    assert read(table("when", times), order="oldest_first").series == [0, 1, 2, 3]
+    assert read(table("when", [times[0], times[3]], -1)).series == [0, 1]
+
+
+def test_unix_time_in_nanoseconds():
+    answer = read(table("time", [1704067200 * 10**9, 1704067260 * 10**9]))
+    assert answer.index == ["2024-01-01T00:00:00Z", "2024-01-01T00:01:00Z"]

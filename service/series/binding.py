@@ -70,13 +70,20 @@ def _assign(given: list[Wanted], outline: Outline, columns: list[str]) -> list[W
     return bound
 
 
-def _by_name(layout: Layout, variables: Iterable[str]) -> list[Wanted]:
-    places = {name: _namesake(name, layout.headings) for name in variables}
-    return [Wanted(name, place, None) for name, place in places.items() if place is not None]
+def _by_name(layout: Layout, variables: Iterable[str], outline: Outline) -> list[Wanted]:
+    """A column with one variable's exact name is no other's, since `r` and `R` are two."""
+    known, found = {*outline.observable, *outline.covariates}, []
+    for name in variables:
+        place = _namesake(name, layout.headings)
+        if place is not None and (
+            layout.headings[place] == name or layout.headings[place] not in known
+        ):
+            found.append(Wanted(name, place, None))
+    return found
 
 
 def _sole_observed(
-    layout: Layout, spare: list[int], outline: Outline, columns: list[str]
+    layout: Layout, spare: list[int], taken: set[int], outline: Outline, columns: list[str]
 ) -> Wanted:
     """The column for a model none of whose variables has a namesake in the file."""
     variable, offered = outline.observed[0], [layout.names[position] for position in spare]
@@ -85,7 +92,10 @@ def _sole_observed(
             f"The model observes {listed(outline.observed)}, and the file has {listed(offered)}."
         )
         raise _ask(cause, outline.observed, offered, columns)
-    position = default_column(layout, spare)
+    if columns and not spare:
+        cause = f"The model observes {quoted(variable)}, but every numeric column is a covariate."
+        raise _ask(cause, [variable], columns, columns)
+    position = default_column(layout, spare, taken)
     heading, name = layout.headings[position], layout.names[position]
     if (other := _namesake(heading, outline.observable)) is not None:
         variables = variable, outline.observable[other]
@@ -104,11 +114,11 @@ def bind_columns(
     columns = [layout.names[position] for position in numeric]
     bound = _assign(parse_columns(layout, numeric, query.column), outline, columns)
     names = {each.name for each in bound}
-    bound += _by_name(layout, (name for name in outline.covariates if name not in names))
+    bound += _by_name(layout, (name for name in outline.covariates if name not in names), outline)
     if not names - set(outline.covariates):
         # Beside a `y`, a state's name such as `x` is too common to mean anything in a file.
         generic = any(map(_is_generic, outline.observed))
-        bound += _by_name(layout, outline.observed if generic else outline.observable)
+        bound += _by_name(layout, outline.observed if generic else outline.observable, outline)
     names, taken = {each.name for each in bound}, {each.position for each in bound}
     spare = [position for position in numeric if position not in taken]
     for name in outline.covariates:
@@ -116,7 +126,7 @@ def bind_columns(
             cause = f"The model reads {quoted(name)}, but no line or column has that name."
             raise _ask(cause, [name], [layout.names[position] for position in spare], columns)
     if names <= set(outline.covariates):
-        bound.append(_sole_observed(layout, spare, outline, columns))
+        bound.append(_sole_observed(layout, spare, taken, outline, columns))
     elif unseen := [name for name in outline.observed if name not in names]:
         report.notes.append(f"No column was taken for {listed(unseen)}, which stays unobserved.")
     if query.transform:

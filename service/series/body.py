@@ -32,7 +32,7 @@ def without_rows(rows: Iterable[Row], ranges: str, report: Report) -> Iterator[R
     spans = []
     for part in filter(None, ranges.split(",")):
         low, dash, high = part.partition("-")
-        spans.append((int(low), int(high or 2**62) if dash else int(low)))
+        spans.append(sorted([int(low), int(high or 2**62) if dash else int(low)]))
     spans.sort(reverse=True)
     for number, cells in rows:
         while spans and spans[-1][1] < number:
@@ -44,7 +44,7 @@ def without_rows(rows: Iterable[Row], ranges: str, report: Report) -> Iterator[R
 
 
 @dataclass
-class _Tidier:
+class _RowFilter:
     """Removes the rows that are no data, and pads the short ones."""
 
     layout: Layout
@@ -54,7 +54,7 @@ class _Tidier:
     ragged: Row | None = None
     short: int | None = None
 
-    def tidy(self, block: list[Row]) -> list[Row]:
+    def apply(self, block: list[Row]) -> list[Row]:
         width = len(self.layout.names)
         header = self.layout.header[1] if self.layout.header else [""]
         rows = list(map(_CELLS, block))
@@ -91,16 +91,16 @@ def collect(
 ) -> dict[int, Column]:
     """The columns at `positions`, from the first data row to the last."""
     max_rows = min(MAX_VALUES // len(positions), MAX_CELLS // len(layout.names))
-    tidier = _Tidier(layout, separator, report, [(number, []) for number in layout.leading])
+    row_filter = _RowFilter(layout, separator, report, [(number, []) for number in layout.leading])
     columns: list[list[str]] = [[] for _ in positions]
     numbers: list[int] = []
     last_rows: deque[Row] = deque(maxlen=_LONGEST_FOOTER)
     # Small blocks are freed before the garbage collector has to look at them.
     while block := list(islice(rows, 200)):
-        if len(numbers) + len(tidier.empty) + len(block) > max_rows:
+        if len(numbers) + len(row_filter.empty) + len(block) > max_rows:
             detail = f"At this width, and with these columns, the limit is {max_rows:,} rows."
             raise Problem(413, "too_many_values", detail)
-        block = tidier.tidy(block)
+        block = row_filter.apply(block)
         numbers += map(_NUMBER, block)
         for cells, position in zip(columns, positions, strict=True):
             cells.extend(map(itemgetter(position), map(_CELLS, block)))
@@ -108,22 +108,22 @@ def collect(
 
     while len(last_rows) > 1 and (
         _is_footer(last_rows[-1][1], layout, index)
-        or _is_stray(last_rows[-1][1], numbers[-1] - numbers[-2] - 1, layout)
+        or _is_outside_table(last_rows[-1][1], numbers[-1] - numbers[-2] - 1, layout)
     ):
         report.skip(numbers.pop(), "footer", last_rows.pop()[1])
         for cells in columns:
             cells.pop()
     if not numbers:
         raise Problem(422, "no_data", "The file has no data rows.")
-    if tidier.ragged and tidier.ragged[0] <= numbers[-1]:
-        raise _ragged_row(tidier.ragged, len(layout.names))
-    if tidier.short and tidier.short <= numbers[-1]:
+    if row_filter.ragged and row_filter.ragged[0] <= numbers[-1]:
+        raise _ragged_row(row_filter.ragged, len(layout.names))
+    if row_filter.short and row_filter.short <= numbers[-1]:
         report.notes.append(
-            f"Row {tidier.short} is the first with fewer fields than the header. "
+            f"Row {row_filter.short} is the first with fewer fields than the header. "
             "Its last columns were read as missing."
         )
 
-    gaps = _gaps(tidier.empty, numbers, "skip" if index else empty_rows, report)
+    gaps = _gaps(row_filter.empty, numbers, "skip" if index else empty_rows, report)
     row_numbers = np.array(numbers + gaps)
     if gaps:
         order = np.argsort(row_numbers, kind="stable")
@@ -192,7 +192,7 @@ def _ragged_row(row: Row, width: int) -> Problem:
     )
 
 
-def _is_stray(cells: list[str], rows_between: int, layout: Layout) -> bool:
+def _is_outside_table(cells: list[str], rows_between: int, layout: Layout) -> bool:
     """Whether a row at the end lies beside the table, or holds only words well below it."""
     inside = [cell for position in layout.span if (cell := cell_at(cells, position))]
     return not inside or (rows_between > 1 and all(kind_of(cell) == "text" for cell in inside))

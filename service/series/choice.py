@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple, cast, get_args
 
 from service.problems import Problem
@@ -57,8 +58,9 @@ def parse_columns(layout: Layout, numeric: list[int], texts: list[str]) -> list[
     return wanted
 
 
-def default_column(layout: Layout, numeric: list[int]) -> int:
-    keys = [name_key(heading) for heading in layout.headings]
+def default_column(layout: Layout, numeric: list[int], taken: Container[int] = ()) -> int:
+    """`taken` are the columns of a model's covariates."""
+    keys = [name_key(name) * (at not in taken) for at, name in enumerate(layout.headings)]
     # Beside an open, a high and a low, a column called Price is the close.
     price = {"price"} if {"open", "high", "low"} <= set(keys) else set()
     # A close that is mostly words is still the close: reading it names the first of them.

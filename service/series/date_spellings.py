@@ -38,7 +38,7 @@ _CLOCK = (
     r"(?P<hour>99?):(?P<minute>99)(?::(?P<second>99)(?:[.,](?P<fraction>9{1,6})9*)?)?"
     r" ?(?P<half>[ap]\.?m\.?)?"
     r" ?(?:(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>99)(?::?(?P<zone_minute>99))?)?"
-    r"|[a-z]{1,3}t)"
+    r"|(?P<zone_name>[a-z]{1,3}t))"
 )
 _COMPACT_CLOCK = r"[T ]?(?P<hour>99)(?P<minute>99)(?P<second>99)?(?P<utc>z)?"
 _COMPACT_DATE = r"(?P<year>9999)(?P<month>99)(?P<day>99)"

@@ -32,6 +32,8 @@ class Dates(NamedTuple):
     """Microseconds since 1970. A week is held as its middle day."""
     format: str
     utc: bool = False
+    changes_zone: bool = False
+    """Whether the times name several zones, such as CET and CEST, whose offsets are not known."""
 
     @property
     def frequency(self) -> Frequency:
@@ -58,11 +60,7 @@ class Dates(NamedTuple):
         )
 
 
-def _iso(
-    moments: NDArray[np.datetime64],
-    unit: _Unit,
-    utc: bool = False,
-) -> list[str]:
+def _iso(moments: NDArray[np.datetime64], unit: _Unit, utc: bool = False) -> list[str]:
     # Through bytes, which is quicker than the wide strings of np.datetime_as_string.
     texts = np.strings.add(
         moments.astype(f"datetime64[{unit}]").astype("S27"), b"Z " if utc else b" "
@@ -89,12 +87,9 @@ def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dat
     for group, spelling in column.meter.watch(spelled):
         if spelling.part("hour"):
             local[group.positions] += _time_of_day(column, group, spelling)
-            offset = 60 * _part(group, spelling, "zone_hour") + _part(
-                group, spelling, "zone_minute"
-            )
-            offsets[group.positions] = offset * (
-                -MINUTE if spelling.part("sign") == "-" else MINUTE
-            )
+            hours, minutes = (_part(group, spelling, name) for name in ("zone_hour", "zone_minute"))
+            sign = -1 if spelling.part("sign") == "-" else 1
+            offsets[group.positions] = sign * (60 * hours + minutes) * MINUTE
 
     if any(len(spelling.part("year") or spelling.part("c")) == 2 for _, spelling in spelled):
         if np.ptp(days) > 90 * 365:
@@ -105,7 +100,8 @@ def read_dates(column: Column, order: DateOrder | None, notes: list[str]) -> Dat
     form = _ORDER_NAMES[order] if first.form == "numeric" else first.form
     # Daily data is often stamped with local midnight. In UTC it would fall on the day before.
     if not _has_zone(first) or not (local % DAY).any():
-        return Dates(local, form)
+        zones = {spelling.part("zone_name").upper() for _, spelling in spelled} - {""}
+        return Dates(local, form, changes_zone=len(zones) > 1 and bool((local % DAY).any()))
     return Dates(local - offsets, form, utc=True)
 
 

@@ -16,6 +16,7 @@ from service.series.table import NO_ROW, Column, Floats, Integers, Meter, Report
 from service.series.time_columns import IndexChoice
 
 _SERIAL_OF_1970 = 25_569
+_UNIX_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
 
 class Timeline(NamedTuple):
@@ -69,10 +70,12 @@ def build_timeline(
         keys, dates = _read_keys(index, column, query, style, report.notes)
         may_cycle = not dates or dates.format == "time of day"
         positions, order = _put_in_order(keys, column, query, report, may_cycle)
-        if may_cycle and (index.unclear or (dates and order == "unsorted")):
+        may_go_back = dates and (may_cycle or dates.changes_zone)
+        if (may_cycle and index.unclear) or (may_go_back and order == "unsorted"):
             steps = np.sign(np.diff(keys))
             turn = np.r_[False, steps == -np.sign(steps.sum() + 0.5)].argmax()
-            cause = "does not follow the row above, and may be a count that has started again"
+            cause = "does not follow the row above, and may be "
+            cause += "a count that has started again" if may_cycle else "in another time zone"
             raise _ask_order(column, int(turn), "ambiguous_date", cause)
     except Problem as problem:
         unreadable = problem.code == "invalid_date" or problem.members.get("override") == "order"
@@ -188,7 +191,7 @@ def _labels(index: IndexChoice, column: Column, query: SeriesQuery, report: Repo
 
 def _ask_order(column: Column, position: int, code: str, cause: str) -> Problem:
     complaint = f"{cause}. If the rows are in order, say which way: order=oldest_first or "
-    complaint += "order=newest_first. Otherwise give them full dates."
+    complaint += "order=newest_first. Otherwise give them full dates, with any zone as an offset."
     choices = ["oldest_first", "newest_first"]
     return column.refuse(position, code, complaint, override="order", choices=choices)
 
@@ -219,7 +222,7 @@ def _numbers_as_dates(column: Column, values: Floats, notes: list[str]) -> Dates
         notes.append("The dates were read as spreadsheet serial numbers, where 1 is 1900-01-01.")
         seconds = np.rint((values - _SERIAL_OF_1970) * (DAY // SECOND)).astype(np.int64)
         return Dates(seconds * SECOND, "spreadsheet serial")
-    for unit, per_second in (("seconds", 1), ("milliseconds", 1e3), ("microseconds", 1e6)):
+    for unit, per_second in _UNIX_UNITS.items():
         if low >= 1e8 * per_second and high < 5e9 * per_second:
             moments = np.rint(values * (SECOND / per_second)).astype(np.int64)
             return Dates(moments, f"Unix {unit}", utc=True)

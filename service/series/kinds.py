@@ -26,7 +26,7 @@ TIME_NAMES = _names("time tid zeit uhrzeit unix epoch ts yyyymmdd t step")
 COUNTER_NAMES = _names("t index obs data")
 KEY_NAMES = _names("id group subject series site station patient unit")
 # Also kilowatts, a heart rate, a diameter...: these count only beside a year that repeats.
-TWO_FACED_NAMES = _names("kw hr dia tag mo mon dy mn min")
+AMBIGUOUS_UNIT_NAMES = _names("kw hr dia tag mo mon dy mn min")
 _UNIT_NAMES: dict[Unit, str] = {
     "year": "year yr yyyy år jahr année annee año anno ano jaar",
     "quarter": "quarter qtr quartal kvartal trimestre",

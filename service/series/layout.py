@@ -22,7 +22,7 @@ from service.series.table import Meter, Report, Row, cell_at, is_blank
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[A-Z]{3}|[%$€£]|°.|[kcmµ]?[mgsl](/[sh]|[23²³])?|units?|[ymd]{2,4}([-/.][ymd]+)+"
 )
-_SPOILED_NUMBER = re.compile(r"[-+]?inf(inity)?|(\S+ |[<>~≈])-?[0-9][0-9.,]*|-?[0-9].*", re.I)
+_MISTYPED_NUMBER = re.compile(r"[-+]?inf(inity)?|(\S+ |[<>~≈])-?[0-9][0-9.,]*|-?[0-9].*", re.I)
 _PROFILED_ROWS = 200
 _PROFILED_CELLS = 25
 
@@ -147,9 +147,9 @@ def _first_data_row(sample: list[Row], anchor: int, values: dict[int, Kind], top
             break
         start = index
     if sum(map(bool, sample[start][1])) == len(values) == 1 and start - 2 >= top:
-        name, doubtful = (cell_at(cells, min(values)) for _, cells in sample[start - 2 : start])
+        name, below = (cell_at(cells, min(values)) for _, cells in sample[start - 2 : start])
         # Under a one-word name, "approx 3" is a value with a mistake in it, not a second header.
-        if name.isidentifier() and _SPOILED_NUMBER.fullmatch(doubtful):
+        if name.isidentifier() and _MISTYPED_NUMBER.fullmatch(below):
             return start - 1
     # pandas names its columns 0, 1, ... when they have no names, and its index nothing.
     first = sample[start][1]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -126,8 +127,8 @@ def read_numbers(column: Column, style: NumberStyle) -> Numbers:
     if np.isinf(values).any():
         raise column.refuse(int(np.isinf(values).argmax()), "not_a_number", "is too large.")
     for mark in style.missing:
-        if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", mark):
-            values[values == float(mark)] = np.nan
+        with suppress(ValueError):  # a mark that is a number stands for every spelling of it
+            values[values == float(mark.replace(_MARKS[decimal], "."))] = np.nan
     return Numbers(values, decimal, _common_unit(column, spelled), assumed)
 
 
@@ -163,20 +164,20 @@ def _decimal_mark(
     }
     if any(votes.values()):
         return max(votes, key=votes.__getitem__), False
-    doubtful = [group for group, spelling in spelled if spelling.depends_on_mark]
-    if style.elsewhere or not doubtful:
+    ambiguous = [group for group, spelling in spelled if spelling.depends_on_mark]
+    if style.elsewhere or not ambiguous:
         return style.elsewhere or "point", False
 
     # Three decimals are common in measurements. They look like thousands only in a file with
     # semicolons, or in a column that also holds bare hundreds, as in 987 and 1.012.
-    only_points = not any("," in group.shape for group in doubtful)
+    only_points = not any("," in group.shape for group in ambiguous)
     hundreds = any(spelling.match["digits"] == "999" for _, spelling in spelled)
     if only_points and style.separator == "comma":
         return "point", False
     if only_points and style.separator != "semicolon" and not hundreds:
         return "point", True
     raise column.refuse(
-        doubtful[0].first,
+        ambiguous[0].first,
         "ambiguous_number",
         "may hold a decimal mark or a thousands mark, and no other cell tells which. "
         "Set decimal=point or decimal=comma.",

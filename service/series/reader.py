@@ -49,7 +49,7 @@ def read_series(
     layout = find_layout(
         _with_usual_marks(sample, missing), query.header_row, sheet.lines, report, meter
     )
-    rows = first_table(chain(layout.data, rows), layout, query, report)
+    rows = first_table(chain(sample[-len(layout.data) :], rows), layout, query, report)
     if where := parse_where(layout, query.where):
         rows = rows_where(rows, layout, where, report)
     sample, complete = _take_sample(rows)

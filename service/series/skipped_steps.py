@@ -9,7 +9,7 @@ from service.series.dates import DAY, Dates, first_day
 from service.series.table import Integers
 
 _MOST_SKIPPED_PER_ROW = 10  # with more, a mistyped year is the likelier cause
-_DAYS_ADRIFT = 4  # a month's first or last trading day moves by a weekend and a holiday
+_MOST_DAYS_OFF = 4  # a month's first or last trading day moves by a weekend and a holiday
 
 
 def every_period(periods: Integers) -> Integers:
@@ -32,11 +32,11 @@ def every_moment(dates: Dates) -> Integers:
     months = days.view("datetime64[D]").astype("datetime64[M]").view(np.int64)
     since_start, until_end = days - first_day(months), first_day(months + 1) - days
     weekday = np.bincount(days % 7).argmax()
-    adrift = min(np.ptp(since_start), np.ptp(until_end))
-    if dates.frequency != "week" and adrift <= _DAYS_ADRIFT and np.diff(months).all():
+    days_off = min(np.ptp(since_start), np.ptp(until_end))
+    if dates.frequency != "week" and days_off <= _MOST_DAYS_OFF and np.diff(months).all():
         periods, every = months, every_period(months)
         start, end = first_day(every), first_day(every + 1)
-        by_end = until_end.max() <= _DAYS_ADRIFT + 1
+        by_end = until_end.max() <= _MOST_DAYS_OFF + 1
         usual = end - until_end.min() if by_end else start + since_start.min()
         all_days = np.clip(usual, start, end - 1)
     elif (days % 7 == weekday).mean() >= 0.8:  # a holiday may move a week's day

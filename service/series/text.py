@@ -147,9 +147,8 @@ def _has_header(rows: list[list[str]]) -> bool:
     rows = [cells for cells in rows if cells]
     start = next(at for at, cells in enumerate(rows) if any(kind_of(c) in VALUES for c in cells))
     width = len(rows[start - 1]) if start else 0
-    return width > 1 and sum(len(cells) == width for cells in rows[start:]) > 0.8 * len(
-        rows[start:]
-    )
+    fitting = sum(len(cells) == width for cells in rows[start:])
+    return width > 1 and fitting > 0.8 * (len(rows) - start)
 
 
 def _one_column_or_several(

@@ -22,7 +22,7 @@ _HINT_OF_TIME = re.compile(
     r"|\b([FC]Y|[1-4][QH]|[QH][1-4][ '-])[ '-]?\d\d\b"  # as in FY21, 3Q21 and H1 21
 )
 _STAMP = re.compile(
-    r"1\d{9}(\d{3}){0,2}"  # Unix time
+    r"1\d{9}(\d{3}){0,3}"  # Unix time
     r"|((19|20)?\d\d)(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"  # a day, or a moment, without marks
     r"|(18|19|20)\d\d\.\d{3,}"  # a year with a fraction
     r"|[2-5]\d{4}"  # a spreadsheet's serial number
@@ -105,7 +105,7 @@ def _is_named_as_time(name: str) -> bool:
     """T may be a temperature."""
     key = name_key(name)
     named = key in kinds.TIME_NAMES | kinds.DATE_NAMES or unit_named(name) is not None
-    return named and name != "T" and key not in kinds.TWO_FACED_NAMES
+    return named and name != "T" and key not in kinds.AMBIGUOUS_UNIT_NAMES
 
 
 def _mentions_time(name: str) -> bool:
@@ -167,7 +167,7 @@ def _calendar(layout: Layout, year: int) -> dict[int, Unit | None]:
     if _repeats(layout, [year]):
         choices.append(["day"])  # of the year
     else:  # once a year, a number under one of these names is a measurement
-        unsure = kinds.TWO_FACED_NAMES | {"period"}
+        unsure = kinds.AMBIGUOUS_UNIT_NAMES | {"period"}
         named = {
             unit: at
             for unit, at in named.items()

@@ -6,7 +6,7 @@ import numpy as np
 
 from service.problems import Problem
 from service.series.schema import Transform
-from service.series.table import Column, Floats, Integers, Report
+from service.series.table import Column, Floats, Integers, Report, quoted
 
 _SCALES: dict[Transform, float] = {"log_returns": 1.0, "percent_log_returns": 100.0}
 
@@ -32,15 +32,17 @@ def apply_transforms(
 
     priced = np.zeros(len(positions), bool)
     for column, values, _ in prices:
-        if (values < 0).any():
+        if len(negative := positions[values[positions] < 0]):
             raise column.refuse(
-                int((values < 0).argmax()),
+                int(negative.min()),
                 "negative_price",
                 "is negative, so it is no price. If the column holds returns, use transform=none.",
                 override="transform",
             )
         if np.count_nonzero(values[positions] > 0) < 2:
-            detail = f"Column '{column.name}' has fewer than the two prices that a return needs."
+            detail = (
+                f"Column {quoted(column.name)} has fewer than the two prices that a return needs."
+            )
             raise Problem(422, "no_data", detail, column=column.name)
         priced |= values[positions] > 0
     report.skip_positions(positions[~priced], "no_price", context)
