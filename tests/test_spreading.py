@@ -91,9 +91,9 @@ def test_the_error_of_a_spread_job_is_its_first_whichever_is_met_first(stored):
     job, _, _, shares, _ = stored
     shares.fail(job, 2, Problem(422, "late", "."))
     shares.store(job, 0, b"[]", 0)
-    assert (shares.standing(job).error, shares.standing(job).complete) == (None, False)
+    assert (shares.completion(job).error, shares.completion(job).complete) == (None, False)
     shares.fail(job, 1, Problem(422, "early", ".", step=7))
-    assert shares.standing(job).error.details() == Problem(422, "early", ".", step=7).details()
+    assert shares.completion(job).error.details() == Problem(422, "early", ".", step=7).details()
 
 
 def test_a_share_learns_what_the_others_have_claimed_and_is_stored_once(stored):
@@ -105,7 +105,7 @@ def test_a_share_learns_what_the_others_have_claimed_and_is_stored_once(stored):
     assert store.get(job).progress == 0.25
     for number in 1, 2:
         shares.store(job, number, b"[]", 0)
-    assert (shares.standing(job).complete, shares.pieces(job)) == (True, [b"[1]", b"[]", b"[]"])
+    assert (shares.completion(job).complete, shares.pieces(job)) == (True, [b"[1]", b"[]", b"[]"])
 
 
 def test_a_spread_job_is_queued_again_only_when_no_worker_has_a_share(stored):

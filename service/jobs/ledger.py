@@ -18,16 +18,16 @@ def unfinished(job_id: str) -> sa.Update:
     return sa.update(JOBS).where(JOBS.c.id == job_id, JOBS.c.status.in_(UNFINISHED))
 
 
-def _release(connection: sa.Connection, workers: Collection[str], forgiven: int) -> None:
+def _release(connection: sa.Connection, workers: Collection[str], uncounted_attempts: int) -> None:
     """What `workers` hold waits again. So does a spread job that no other worker has a share of."""
     running = sa.update(JOBS).where(JOBS.c.status == "running").values(status="queued")
     whole = running.where(JOBS.c.worker.in_(workers))
-    connection.execute(whole.values(progress=0, attempts=JOBS.c.attempts - forgiven))
+    connection.execute(whole.values(progress=0, attempts=JOBS.c.attempts - uncounted_attempts))
     theirs, shares = SHARES.c.worker.in_(workers), sa.exists().where(SHARES.c.id == JOBS.c.id)
     others = shares.where(SHARES.c.worker.is_not(None), ~theirs)
     connection.execute(running.where(shares.where(theirs), ~others))
     held = sa.update(SHARES).where(theirs)
-    connection.execute(held.values(worker=None, attempts=SHARES.c.attempts - forgiven))
+    connection.execute(held.values(worker=None, attempts=SHARES.c.attempts - uncounted_attempts))
 
 
 class Ledger:
@@ -36,7 +36,7 @@ class Ledger:
         # New for each process: DBOS restarts the live jobs of an executor whose name is reused.
         self.worker = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
-    def beat(self, valid_seconds: float) -> None:
+    def heartbeat(self, valid_seconds: float) -> None:
         alive = {"id": self.worker, "alive_until": self._now + valid_seconds}
         with self._engine.begin() as connection:
             over = (WORKERS.c.id == self.worker) | (WORKERS.c.alive_until < self._now - 3600)
@@ -50,12 +50,12 @@ class Ledger:
 
     def show_as_queued(self, dead_workers: Collection[str]) -> None:
         with self._engine.begin() as connection:
-            _release(connection, dead_workers, forgiven=0)
+            _release(connection, dead_workers, uncounted_attempts=0)
 
     def sign_off(self) -> None:
         """Others take over at once, and the interrupted attempt does not count."""
         with self._engine.begin() as connection:
-            _release(connection, [self.worker], forgiven=1)
+            _release(connection, [self.worker], uncounted_attempts=1)
             connection.execute(sa.delete(WORKERS).where(WORKERS.c.id == self.worker))
 
     def begin(self, job_id: str) -> Any:

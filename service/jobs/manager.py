@@ -47,26 +47,26 @@ class Jobs:
         self._worker = Worker(self.store, self._ledger, shares, memory, settings)
         # Threads of their own, so that a database that hangs holds up nothing else.
         self._threads = ThreadPoolExecutor(8, thread_name_prefix="smc-database")
-        self._keeper = threading.Thread(target=self._keep, name="smc-jobs", daemon=True)
+        self._maintenance = threading.Thread(target=self._maintain, name="smc-jobs", daemon=True)
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._connected = False
         self._failure: str | None = None
-        self._judge_from = 0.0
+        self._grace_until = 0.0
 
     def start(self) -> None:
         """Returns within half a second. If the database is not there yet, attempts go on."""
         if self.unsupported:
             logger.error(self.unsupported)
             return
-        self._keeper.start()
+        self._maintenance.start()
         self._tried.wait(0.5)
 
     def stop(self) -> None:
         """Hand the running job back to the queue."""
         self._stopping.set()
         self._worker.interrupt()
-        if self._keeper.is_alive():
-            self._keeper.join(_STOP_SECONDS)
+        if self._maintenance.is_alive():
+            self._maintenance.join(_STOP_SECONDS)
 
     async def ask(self, action: Callable[[], Result], seconds: float = 10) -> Result:
         """Call `action`, which uses the database, from the event loop."""
@@ -94,15 +94,15 @@ class Jobs:
         self._queue.wake()
         return job
 
-    def _keep(self) -> None:
+    def _maintain(self) -> None:
         """All the periodic work. Whatever fails is tried again on a later round."""
         settings = self._settings
         chores: dict[Callable[[], None], float] = {}
         if settings.run_jobs:
-            chores[self._beat] = settings.worker_timeout_seconds / 5
+            chores[self._heartbeat] = settings.worker_timeout_seconds / 5
             chores[self._worker.report] = 0
-            chores[self._rescue] = _WATCH_SECONDS
-        chores[self._tidy] = min(60, settings.job_retention_seconds)
+            chores[self._recover_lost_jobs] = _WATCH_SECONDS
+        chores[self._clean_up] = min(60, settings.job_retention_seconds)
         due = dict.fromkeys(chores, 0.0)
         while not self._stopping.is_set():
             if self._connected or self._attempt(self._connect):
@@ -122,12 +122,12 @@ class Jobs:
             chore()
         except Exception as error:
             # The other workers could not send heartbeats either, and need time to do so.
-            self._judge_from = time.monotonic() + self._settings.worker_timeout_seconds
+            self._grace_until = time.monotonic() + self._settings.worker_timeout_seconds
             if cause(error) != self._failure:
                 self._failure = cause(error)
                 logger.warning("the job database is unavailable", extra=fields(cause=self._failure))
             return False
-        if self._failure is not None and time.monotonic() > self._judge_from:
+        if self._failure is not None and time.monotonic() > self._grace_until:
             self._failure = None
             logger.info("the job database is available again")
         return True
@@ -143,28 +143,28 @@ class Jobs:
         self._queue.migrate()
         METADATA.create_all(self._engine)
         if self._settings.run_jobs:
-            self._beat()
+            self._heartbeat()
             self._queue.listen(self._ledger.worker, self._worker.run_job, self._worker.run_share)
         self._connected = True
         worker = self._ledger.worker if self._settings.run_jobs else None
         database = url.set(query={}).render_as_string()
         logger.info("jobs are ready", extra=fields(database=database, worker=worker))
 
-    def _beat(self) -> None:
-        self._ledger.beat(self._settings.worker_timeout_seconds)
+    def _heartbeat(self) -> None:
+        self._ledger.heartbeat(self._settings.worker_timeout_seconds)
 
-    def _rescue(self) -> None:
+    def _recover_lost_jobs(self) -> None:
         # In this order, a worker that starts between the two queries is not taken for dead.
         busy = self._queue.busy_workers() - {self._ledger.worker}
         if (
             busy
-            and time.monotonic() >= self._judge_from
+            and time.monotonic() >= self._grace_until
             and (dead := busy - self._ledger.live_workers())
         ):
             logger.warning("taking over from lost workers", extra=fields(workers=sorted(dead)))
             self._ledger.show_as_queued(dead)
             self._queue.take_back(dead)
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         self.store.remove_expired()
         self._queue.forget_delivered()

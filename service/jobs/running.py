@@ -69,7 +69,7 @@ class Run:
             self._stop_if_unwanted()
             raise
 
-    def patiently(self, action: Callable[[], Result]) -> Result:
+    def retrying(self, action: Callable[[], Result]) -> Result:
         """Outlast a database that is down or full, so that finished work is not lost."""
         warned = False
         while True:

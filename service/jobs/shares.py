@@ -43,7 +43,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Completion:
     stored_bytes: int
     complete: bool
     error: Problem | None  # the one that running the parts in turn would have met
@@ -117,14 +117,14 @@ class Shares:
         with self._engine.begin() as connection:
             connection.execute(_own(job_id, number).values(worker=None))
 
-    def standing(self, job_id: str) -> Standing:
+    def completion(self, job_id: str) -> Completion:
         size = sa.func.length(SHARES.c.pieces).label("size")
         select = sa.select(size, SHARES.c.error).where(SHARES.c.id == job_id)
         with self._engine.connect() as connection:
             rows = connection.execute(select.order_by(SHARES.c.number)).all()
         first = next((row for row in rows if row.size is None), None)
         error = Problem(**first.error) if first and first.error else None
-        return Standing(sum(row.size or 0 for row in rows), bool(rows) and not first, error)
+        return Completion(sum(row.size or 0 for row in rows), bool(rows) and not first, error)
 
     def pieces(self, job_id: str) -> list[bytes]:
         """Of each share. There are none once the job has ended."""

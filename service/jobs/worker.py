@@ -82,9 +82,9 @@ class Worker:
     def run_job(self, job_id: str) -> tuple[int, int]:
         """The number of shares that are left to deliver, and the job's place in the queue."""
         with self._running(job_id, None) as run:
-            if spread := run.patiently(lambda: self._shares.count_and_place(job_id)):
+            if spread := run.retrying(lambda: self._shares.count_and_place(job_id)):
                 return spread  # the worker that cut them died while it handed them out
-            if job := run.patiently(lambda: self._ledger.begin(job_id)):
+            if job := run.retrying(lambda: self._ledger.begin(job_id)):
                 self._runs.append(run)
                 started = time.perf_counter()
                 entry = fields(job_id=job.id, task=job.task, attempt=job.attempts)
@@ -99,12 +99,14 @@ class Worker:
     def run_share(self, job_id: str, number: int) -> bool:
         """Whether the job goes on."""
         with self._running(job_id, number) as run:
-            if share := run.patiently(lambda: self._shares.begin(job_id, number)):
+            if share := run.retrying(lambda: self._shares.begin(job_id, number)):
                 self._runs.append(run)
                 if share.open:
-                    self._carry_out(run, share, number)
-                if (outcome := _or_problem(job_id, lambda: self._conclude(run, share))) is None:
-                    run.patiently(lambda: self._shares.leave(job_id, number))
+                    self._compute_share(run, share, number)
+                if (
+                    outcome := _or_problem(job_id, lambda: self._join_if_complete(run, share))
+                ) is None:
+                    run.retrying(lambda: self._shares.leave(job_id, number))
                     return True
                 self._finish(run, outcome)
         return False
@@ -143,7 +145,7 @@ class Worker:
 
     def _finish(self, run: Run, outcome: bytes | Problem, **logged: object) -> None:
         self._planned = None
-        run.patiently(lambda: self._ledger.finish(run.job_id, outcome))
+        run.retrying(lambda: self._ledger.finish(run.job_id, outcome))
         code = outcome.code if isinstance(outcome, Problem) else None
         entry = fields(job_id=run.job_id, code=code, **logged)
         logger.info("job failed" if code else "job succeeded", extra=entry)
@@ -169,7 +171,7 @@ class Worker:
             return planned.plan
         self._planned = planned = None
         task, limits = TASKS[job.task], self._settings.text_limits
-        body = run.patiently(lambda: self._store.document(job.id, "request"))
+        body = run.retrying(lambda: self._store.document(job.id, "request"))
         run.keep(kept := parsed_bytes(body))
         plan = run.interruptibly(
             lambda: task.plan_for(read_json(body) | {"seed": job.seed}, limits)
@@ -184,11 +186,11 @@ class Worker:
             control.claim(plan.cost)
             budget = plan.parts.budget(control.span(0, 0))
             if len(shares := list(cut(budget.seconds))) > 1:
-                run.patiently(lambda: self._shares.create(job.id, budget, shares))
+                run.retrying(lambda: self._shares.create(job.id, budget, shares))
                 return len(shares)
         return _written(job, plan.run(control))
 
-    def _carry_out(self, run: Run, share: Share, number: int) -> None:
+    def _compute_share(self, run: Run, share: Share, number: int) -> None:
         job, started = share.job, time.perf_counter()
         entry = {"job_id": job.id, "share": number}
         logger.info("share started", extra=fields(**entry, attempt=share.attempts))
@@ -207,24 +209,24 @@ class Worker:
 
         outcome = _or_problem(job.id, compute)
         if isinstance(outcome, Problem):
-            run.patiently(lambda: self._shares.fail(job.id, number, outcome))
+            run.retrying(lambda: self._shares.fail(job.id, number, outcome))
         else:
-            run.patiently(lambda: self._shares.store(job.id, number, *outcome))
+            run.retrying(lambda: self._shares.store(job.id, number, *outcome))
         seconds = round(time.perf_counter() - started, 3)
         logger.info("share ended", extra=fields(**entry, seconds=seconds))
 
-    def _conclude(self, run: Run, share: Share) -> bytes | None:
+    def _join_if_complete(self, run: Run, share: Share) -> bytes | None:
         """The job's result, if every share has been stored."""
         job = share.job
-        standing = run.patiently(lambda: self._shares.standing(job.id))
-        if standing.error:
-            raise standing.error
-        _check_size(standing.stored_bytes)
-        if not standing.complete:
+        completion = run.retrying(lambda: self._shares.completion(job.id))
+        if completion.error:
+            raise completion.error
+        _check_size(completion.stored_bytes)
+        if not completion.complete:
             return None
         plan = self._plan(run, job, share.attempts)
         assert isinstance(plan, DividedPlan)
-        if not (stored := run.patiently(lambda: self._shares.pieces(job.id))):
+        if not (stored := run.retrying(lambda: self._shares.pieces(job.id))):
             return None  # another worker has joined them meanwhile
         control = run.control(self._settings.max_job_seconds)
         control.claim(Cost(0, sum(map(number_bytes, stored))))
