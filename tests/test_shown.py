@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -124,3 +125,13 @@ def test_the_optional_libraries_are_imported_only_when_asked_for():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.startswith("Resampling: reliable")
     assert done.stderr.endswith("ImportError: to_frame needs pandas: pip install pandas\n")
+
+
+def test_the_repr_of_a_backtest_has_every_test_of_every_level():
+    result = smc.backtest(LEVEL, np.sin(np.arange(40)), first=10, seed=1)
+    rows = re.findall(
+        r"^    y ([\d.]+) +count 30, .*?conditional_coverage_p (\S+)$", repr(result), re.M | re.S
+    )
+    tests = result.coverage["y"].items()
+    assert rows == [(str(level), f"{test.conditional_coverage_p:.4g}") for level, test in tests]
+    assert max(map(len, repr(result).splitlines())) <= 100

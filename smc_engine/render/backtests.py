@@ -10,7 +10,7 @@ import numpy as np
 from smc_engine.render.columns import Column, summary_columns, variable_columns
 from smc_engine.render.page import BLUE, INK, RED, add_legend, new_page, numbers, plain, with_error
 from smc_engine.render.plain import Json
-from smc_engine.render.statespace_plots import model_title
+from smc_engine.render.statespace_plots import draw_pit, model_title
 from smc_engine.render.steps import read_steps
 from smc_engine.render.timeline import Timeline
 from smc_engine.results import Array
@@ -57,14 +57,6 @@ def _draw_forecasts(axes: Axes, line: Timeline, values: Array, summary: Json) ->
         )
     line.mark(axes)
     add_legend(axes)
-
-
-def _draw_pit(axes: Axes, pit: Array) -> None:
-    pit = pit[~np.isnan(pit)]
-    counts, edges = np.histogram(pit, 10, (0, 1))
-    axes.stairs(10 * counts / max(len(pit), 1), edges, fill=True, fc=BLUE, alpha=0.45)
-    axes.axhline(1, color=INK, lw=0.8, ls="--")
-    axes.set(xlim=(0, 1), xticks=(0, 0.5, 1))
 
 
 def _draw_tests(axes: Axes, levels: Json) -> None:
@@ -123,7 +115,7 @@ def plot_backtest(request: Json, result: Json) -> Figure:
         _draw_tests(figure.add_subplot(grid[2 * number + 1, :-1]), result["coverage"][name])
         if "pit" in summary:
             axes = figure.add_subplot(grid[2 * number + 1, -1], title="PIT")
-            _draw_pit(axes, numbers(result["predicted"][name]["pit"]))
+            draw_pit(axes, numbers(result["predicted"][name]["pit"]))
     for column, name in enumerate(moving[:_MOST_PARAMETERS]):
         axes = figure.add_subplot(grid[-1, column], title=plain(name, 20), xlabel="Step of the fit")
         places = Timeline(np.array([fit["step"] for fit in result["fits"]], float))

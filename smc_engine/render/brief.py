@@ -1,6 +1,7 @@
 """A result in a screenful: each field that has a value, by its own name."""
 
 import dataclasses
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -63,6 +64,8 @@ def _rows(name: str, value: Any) -> Iterator[tuple[str, str]]:
     elif all(isinstance(part, np.ndarray) for part in value.values()):
         yield name, f"{next(iter(value.values())).size:,} value(s) each of {_short(tuple(value))}"
     else:
+        if all(isinstance(part, Mapping) for part in value.values()):  # by variable and level
+            value = {f"{key} {at}": one for key, part in value.items() for at, one in part.items()}
         yield name, " "
         yield from ((f"  {key}", _short(part)) for key, part in islice(value.items(), _MOST_ROWS))
         if len(value) > _MOST_ROWS:
@@ -78,5 +81,12 @@ def describe(result: Any) -> str:
     for problem in diagnostics.problems[:_MOST_PROBLEMS]:
         text = plain(f"{problem.code}: {problem.message}", 5 * _WIDTH)
         lines += textwrap.wrap(text, _WIDTH, initial_indent="  ! ", subsequent_indent="    ")
-    lines += [plain(f"  {name:{indent}}  {text}".rstrip(), _WIDTH) for name, text in rows]
+    for name, text in rows:
+        # A row breaks between its items, and not between a name and its value.
+        row = plain(f"  {name:{indent}}  {text}", 3 * _WIDTH)
+        row = re.sub("(?<!,) ", "\0", row.rstrip())
+        wrapped = textwrap.wrap(
+            row, _WIDTH, subsequent_indent=" " * (indent + 4), max_lines=2, placeholder=" …"
+        )
+        lines += (line.replace("\0", " ") for line in wrapped)
     return "\n".join(lines)

@@ -69,9 +69,8 @@ def plot_fit(request: Json, result: Json) -> Figure:
         axes = figure.add_subplot(grid[place], title=plain(name, 24))
         estimate, draws = result["parameters"][name], numbers(drawn.get(name, []))
         draws = draws[~np.isnan(draws)]
-        if len(draws) > 1 and np.ptp(np.quantile(draws, [_TAIL, 1 - _TAIL])) > 1e-12 * abs(
-            draws[0]
-        ):
+        width = np.ptp(np.quantile(draws, [_TAIL, 1 - _TAIL])) if len(draws) else 0
+        if width and width > 1e-12 * abs(draws[0]):
             _draw_posterior(axes, draws, estimate)
             axes.set_ylabel("" if place % columns else "Density")
         else:

@@ -57,7 +57,8 @@ def _facts(result: Json, variables: int, draws: Json | None = None) -> list[str]
         ]
     if "log_likelihood" in result:
         facts.append(f"log-likelihood {with_error(**result['log_likelihood'])}")
-        facts.append(f"N = {result['N']:,}")
+        method = result.get("method", "bootstrap")  # the oldest stored results do not say
+        facts.append("exact" if method == "exact" else f"{method}, N = {result['N']:,}")
     if variables > _MOST_PANELS:
         facts.insert(0, f"{_MOST_PANELS} of {variables} variables; the CSV has all")
     return [fact for fact in facts if fact]
@@ -110,15 +111,15 @@ def _pits(predicted: Json) -> list[tuple[str, Array]]:
     return [pair for pair in seen if len(pair[1]) >= _FEWEST_PITS][:1]
 
 
-def _draw_pit(axes: Axes, values: Array) -> None:
+def draw_pit(axes: Axes, values: Array) -> None:
     """Under a right model a bar lies in the band 19 times in 20."""
-    reach = 2 * np.sqrt((_PIT_BINS - 1) / len(values))
-    axes.hist(
-        values, bins=_PIT_BINS, range=(0, 1), density=True, color=BLUE, alpha=0.5, rwidth=0.96
-    )
+    counts, edges = np.histogram(values[~np.isnan(values)], _PIT_BINS, (0, 1))
+    total = max(counts.sum(), 1)
+    axes.stairs(_PIT_BINS * counts / total, edges, fill=True, fc=BLUE, alpha=0.5)
+    reach = 2 * np.sqrt((_PIT_BINS - 1) / total)
     axes.axhspan(1 - reach, 1 + reach, color=GREY, alpha=0.2, lw=0, label="uniform ± 2 sd")
     axes.set_xlim(0, 1)
-    add_legend(axes)
+    axes.set_ylim(bottom=0)
 
 
 def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figure:
@@ -180,7 +181,8 @@ def _plot_states(title: str, request: Json, result: Json, states: Json) -> Figur
         _draw_forecast(axes, summary, origin * (row == last_row))
         add_legend(axes)
     for name, values in pits:
-        _draw_pit(figure.add_subplot(grid[-1, :], title=f"PIT of {plain(name, 24)}"), values)
+        draw_pit(axes := figure.add_subplot(grid[-1, :], title=f"PIT of {plain(name, 24)}"), values)
+        add_legend(axes)
     return figure
 
 
