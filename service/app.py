@@ -69,7 +69,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         app.add_middleware(Prefix, prefix=settings.path_prefix)
     app.add_middleware(Observer, metrics=metrics)  # added last, so it sees every request first
     app.state.gate = gate
-    app.include_router(routes.make_router(gate, jobs))
+    routes.add_routes(app.router, gate, jobs)
     app.include_router(series_route.make_router(gate), tags=["Files"])
     app.include_router(job_routes.make_router(jobs, gate))
     app.include_router(listings.router)
@@ -90,7 +90,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     async def report() -> Response:
         try:
-            return metrics.response(*await jobs.ask(jobs.store.census, seconds=2))
+            return metrics.response(*await jobs.ask(jobs.store.counts, seconds=2))
         except Problem:
             return metrics.response(None, 0)
 

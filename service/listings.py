@@ -41,8 +41,45 @@ class DistributionEntry(Part):
     """Whether a state that follows it can be filtered with `method: sqmc`."""
 
 
+class JointEntry(Part):
+    name: str
+    parameters: dict[str, str]
+    discrete: bool
+    example: str
+    """A line of a model."""
+
+
 class DistributionList(Part):
     distributions: list[DistributionEntry]
+    """Of one variable. Each is also a family for targets and proposals."""
+    joint: list[JointEntry]
+    """Of several variables in a model."""
+
+
+_COUNT = DISTRIBUTIONS["binomial"].parameters["n"].description
+_JOINT = [
+    JointEntry(
+        name="multivariate_normal",
+        parameters={
+            "mean": "a number, or one for each variable",
+            "cov": "symmetric and positive definite; or give its inverse as precision=",
+        },
+        discrete=False,
+        example="y[t, :] ~ multivariate_normal(mean[t, :], cov[:, :])",
+    ),
+    JointEntry(
+        name="multinomial",
+        parameters={"n": _COUNT, "p": "a probability for each variable; they sum to 1"},
+        discrete=True,
+        example="A[t], B[t] ~ multinomial(n, p, 1 - p)",
+    ),
+    JointEntry(
+        name="euler_multinomial",
+        parameters={"n": _COUNT, "rate": "for each variable, a rate per step of at least 0"},
+        discrete=True,
+        example="A[t], B[t] ~ euler_multinomial(n, rate_a, rate_b)",
+    ),
+]
 
 
 class DatasetEntry(Part):
@@ -86,7 +123,7 @@ def distributions() -> DistributionList:
         )
         for entry in DISTRIBUTIONS.values()
     ]
-    return DistributionList(distributions=entries)
+    return DistributionList(distributions=entries, joint=_JOINT)
 
 
 @router.get("/v1/datasets", summary="The data sets, with their values", operation_id="datasets")

@@ -2,10 +2,12 @@
 
 import inspect
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
 from service.bodies import as_json
 from service.capacity import parsed_bytes
@@ -19,6 +21,13 @@ from service.settings import Settings
 from service.tasks import TASKS
 from service.tasks.task import Task
 from smc_engine import Control, Cost, LimitError, Plan
+
+
+class _PlainRoute(APIRoute):
+    """For an endpoint from a request to a response, which needs no dependencies solved."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
 
 
 def _job_advice(excess_seconds: float, settings: Settings) -> str:
@@ -65,8 +74,16 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
                 error.detail += _job_advice(visit.excess_seconds, settings)
             raise
 
-    @router.post(
+    async def endpoint(request: Request) -> Response:
+        with Visit(gate, request) as visit:
+            return await answer(request, visit)
+
+    router.add_api_route(
         f"/v1/{task.name}",
+        endpoint,
+        methods=["POST"],
+        route_class_override=_PlainRoute,
+        tags=["Computations"],
         summary=task.summary,
         description=inspect.getdoc(task.request),
         operation_id=task.name,
@@ -74,13 +91,9 @@ def _add_route(router: APIRouter, task: Task[Any], gate: Gate, jobs: Jobs) -> No
         responses=FORMAT_RESPONSES | JOB_RESPONSES,
         openapi_extra=request_body(task) | {"parameters": [FORMAT_PARAMETER, *JOB_HEADERS]},
     )
-    async def endpoint(request: Request) -> Response:
-        with Visit(gate, request) as visit:
-            return await answer(request, visit)
 
 
-def make_router(gate: Gate, jobs: Jobs) -> APIRouter:
-    router = APIRouter(tags=["Computations"])
+def add_routes(router: APIRouter, gate: Gate, jobs: Jobs) -> None:
+    """To the application's own router, since an included one is searched anew for each request."""
     for task in TASKS.values():
         _add_route(router, task, gate, jobs)
-    return router

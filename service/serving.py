@@ -63,7 +63,7 @@ def _serve(settings: Settings) -> None:
         timeout_graceful_shutdown=int(settings.drain_seconds) + 2,
     )
     sys.setswitchinterval(_TURN_SECONDS)
-    gc.freeze()  # a full collection would otherwise stall every request to scan the libraries
+    gc.freeze()  # the routes and schemas too
     _note_stop_signals()  # uvicorn raises the signal again when it has drained
     Server(config).run()
 

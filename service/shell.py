@@ -1,7 +1,5 @@
 """`smc run`: from a file to a fit, a forecast and a table or chart, with no server."""
 
-import gc
-import json
 import re
 import sys
 import textwrap
@@ -17,6 +15,7 @@ from service.render import render
 from service.series import SeriesQuery, SeriesResponse, read_series
 from service.settings import Settings
 from service.tasks import TASKS
+from service.tasks.json_text import read_json, write_json
 from smc_engine import Control, Outline, SmcError, outline_model, with_error
 
 Json = dict[str, Any]
@@ -47,7 +46,7 @@ def _compute(task_name: str, request: Json, label: str, settings: Settings) -> J
     control = Control(max_bytes=settings.max_memory_bytes, on_progress=show)
     print(label, end="" if live else "\n", file=sys.stderr, flush=True)
     try:
-        return dict(json.loads(task.answer(plan, control).to_json()))
+        return dict(read_json(task.answer(plan, control).to_json()))
     finally:
         print(f"\r{' ' * (len(label) + _BAR + 8)}\r" * live, end="", file=sys.stderr, flush=True)
 
@@ -139,7 +138,10 @@ def _summary(fitted: Json | None, filtered: Json) -> Iterator[str]:
         f"\n{verdict}. {total.replace('_', ' ').capitalize()} {with_error(**answer[total])}; "
         f"{filtered['method']} filter; seed {filtered['seed']}."
     )
-    for problem in filtered["diagnostics"]["problems"]:
+    remarks = (
+        fitted["diagnostics"]["problems"] if fitted and fitted["diagnostics"]["reliable"] else []
+    )
+    for problem in filtered["diagnostics"]["problems"] + remarks:
         yield textwrap.fill(problem["message"], 100, initial_indent="! ", subsequent_indent="  ")
 
 
@@ -158,21 +160,17 @@ def _analyse(given: Namespace, settings: Settings) -> None:
     if not request["theta"].keys() >= set(outline.parameters):
         fitted = _compute("fit", request | {"method": given.method}, "Fitting", settings)
         request |= {"theta": request["theta"] | fitted["theta"], "seed": fitted["seed"]}
-        request["draws"] = fitted.get("draws")
+        request |= {"draws": fitted.get("draws"), "fit_diagnostics": fitted["diagnostics"]}
     request |= ahead | {"quantiles": _LEVELS}
     if ahead["horizon"]:
         request["cumulative"] = [name for name in outline.returns if name in past["series"]]
     filtered = _compute("filter", request, "Filtering", settings)
-    if fitted:  # a table or chart is no more reliable than the fit behind it
-        own, earlier = filtered["diagnostics"], fitted["diagnostics"]
-        own["reliable"] &= earlier["reliable"]
-        own["problems"] += [p for p in earlier["problems"] if p not in own["problems"]]
     print(*_summary(fitted, filtered), sep="\n", flush=True)
 
     for path in given.output:
         if (suffix := path.suffix[1:].lower()) == "json":
             whole = filtered | {"fit": fitted, "read_as": table.read_as.model_dump()}
-            path.write_text(json.dumps(whole), "utf-8")
+            path.write_bytes(write_json(whole))
         else:
             path.write_bytes(render("filter", request, filtered, suffix))
         print(f"Wrote {path}")
@@ -180,7 +178,6 @@ def _analyse(given: Namespace, settings: Settings) -> None:
 
 def run(given: Namespace, settings: Settings) -> None:
     """Exits with the cause if it cannot finish."""
-    gc.freeze()  # collections, and the last one at exit, need not scan the libraries
     try:
         return _analyse(given, settings)
     except SmcError as error:

@@ -151,12 +151,16 @@ def test_a_format_is_refused_for_memory_before_the_work_or_not_at_all(format, mo
         ("simulate", {"theta": [0.9, 0.2, 1], "T": 40_000}),
         ("smooth", {"theta": [0.9, 0.2, 1], "series": [1, 2], "N": 10_000, "paths": 10_000}),
         (
+            "filter",
+            {"theta": [0.9, 0.2, 1], "series": "eur-sek", "N": 1000, "horizon": 1, "paths": 600},
+        ),
+        (
             "study",
             {"task": "normalizing-constant", "request": DENSITIES, "replicates": 10_000}
             | {"values": True, "vary": {"target": [{"log_density": "-x^2" + " " * 2000}]}},
         ),
     ],
-    ids=["long", "wide", "repetitive"],
+    ids=["long", "wide", "mostly empty", "repetitive"],
 )
 def test_a_table_stays_within_what_was_claimed_before_the_work(task, body, monkeypatch):
     app, claims = create_app(Settings()), []

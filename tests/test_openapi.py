@@ -5,6 +5,7 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from service.tasks import TASKS
+from smc_engine.language.statements import LAWS
 
 EXAMPLES = [(name, title) for name, task in TASKS.items() for title in task.examples]
 
@@ -72,8 +73,10 @@ def test_each_built_in_has_an_example_that_runs_by_name_and_as_equations(client,
 
 
 def test_the_listings(client):
-    distributions = {d["name"]: d for d in client.get("/v1/distributions").json()["distributions"]}
-    assert len(distributions) == 19
+    listed = client.get("/v1/distributions").json()
+    distributions = {d["name"]: d for d in listed["distributions"]}
+    joint = [law["name"] for law in listed["joint"]]
+    assert sorted([*distributions, *joint, "log_density", "stationary"]) == sorted(LAWS)
     assert list(distributions["student_t"]["parameters"]) == ["df", "loc", "scale"]
     datasets = {d["name"]: d for d in client.get("/v1/datasets").json()["datasets"]}
     assert datasets["influenza"]["series"][:3] == [3, 8, 26]

@@ -292,3 +292,15 @@ def test_a_long_table_loses_no_row(post, table):
     rows = table("simulate", body)
     assert column(rows, "y") == post("simulate", **body)["series"]["y"]
     assert rows[-1]["reliable"] == "true"
+
+
+@pytest.mark.parametrize("task", ["filter", "smooth"])
+def test_an_unreliable_fit_marks_the_answer_its_table_and_its_picture(client, post, task):
+    fit = {"reliable": False, "problems": [{"code": "low_ess", "message": "Too few draws."}]}
+    sound = post(task, **VOLATILITY, fit_diagnostics=fit | {"reliable": True})
+    assert sound["diagnostics"]["reliable"]
+    marked = post(task, **(body := VOLATILITY | {"fit_diagnostics": fit}))
+    assert marked | {"diagnostics": None} == sound | {"diagnostics": None}
+    assert [problem["code"] for problem in marked["diagnostics"]["problems"]] == ["unreliable_fit"]
+    assert client.post(f"/v1/{task}?format=csv", json=body).text.endswith(",false\r\n")
+    assert "Too few draws." in " ".join(texts(represent(task, body, marked, "svg").body))

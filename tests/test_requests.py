@@ -21,6 +21,7 @@ GOOD = {"theta": VOLATILITY, "series": [0.4, -1.2, None]}
         ({"series": [1, "2"]}, "series[1]: "),
         ({"series": {"y": [1, "2"]}}, "series.y[1]: "),
         ({"series": 3}, "series: "),
+        ({"quantiles": 0.5}, "quantiles: Input should be a valid array."),
         ({"series": []}, "series is empty"),
         ({"series": {}}, "observes nothing"),
         ({"series": "nil"}, "Did you mean 'nile'?"),

@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from service.jobs.schema import UNFINISHED, Job, JobPage, JobQuery, Status, Submission
+from service.jobs.ledger import unfinished
+from service.jobs.schema import Job, JobPage, JobQuery, Status, Submission
 from service.jobs.tables import DOCUMENTS, FORMAT, JOBS, SHARES, WORKERS, clock
 from service.problems import Problem, Unavailable
 from service.settings import Settings
@@ -69,9 +70,8 @@ class Store:
         return bytes(rows[0].json)
 
     def cancel(self, job_id: str) -> Job:
-        update = sa.update(JOBS).where(JOBS.c.id == job_id, JOBS.c.status.in_(UNFINISHED))
         with self._engine.begin() as connection:
-            connection.execute(update.values(status="cancelled", finished_at=self._now))
+            connection.execute(unfinished(job_id).values(status="cancelled", finished_at=self._now))
             connection.execute(sa.delete(SHARES).where(SHARES.c.id == job_id))
         return self.get(job_id)
 
@@ -82,7 +82,7 @@ class Store:
     def remove_expired(self) -> None:
         self._write(sa.delete(JOBS).where(self._expired))
 
-    def census(self) -> tuple[dict[str, int], int]:
+    def counts(self) -> tuple[dict[str, int], int]:
         """The number of jobs with each status, and of live workers."""
         select = sa.select(JOBS.c.status, sa.func.count()).where(self._kept).group_by(JOBS.c.status)
         counts = dict(self._read(select))

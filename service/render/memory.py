@@ -10,12 +10,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from smc_engine import load_dataset
+
 Json = Mapping[str, Any]
 
 _CSV_BLOCK_BYTES = 6_000_000
 _CANVAS_BYTES = 20_000_000
 _IMAGE_BYTES = 80_000_000  # matplotlib colours an image in floats, at the picture's resolution
-_COLUMN_BYTES = 700
+_COLUMN_BYTES, _EMPTY_CELL_BYTES = 700, 10
 _BUILT_IN_VARIABLES = 4
 _DEFAULT_REPLICATES = 100
 
@@ -28,9 +30,17 @@ def _repeated_settings(request: Json) -> float:
     return float(1.25 * rows * width)  # the buffer grows in steps, and quotes are doubled
 
 
+def _steps(series: Any) -> int:
+    if isinstance(series, str):
+        return len(load_dataset(series).series)
+    return max(map(len, series.values()), default=0) if isinstance(series, dict) else len(series)
+
+
 def _path_columns(request: Json) -> float:
+    """A forecast's paths begin with an empty cell for each step of the series."""
     lines = len(re.findall("[~=]", str(request.get("model")))) or _BUILT_IN_VARIABLES
-    return float(_COLUMN_BYTES * request["paths"] * lines)
+    empty = _steps(request["series"]) if request.get("horizon") else 0
+    return float((_COLUMN_BYTES + _EMPTY_CELL_BYTES * empty) * request["paths"] * lines)
 
 
 def rendering_bytes(request: Json, format: str) -> float:

@@ -90,7 +90,9 @@ FILTER = Task(
     summary="Filter a series: states, likelihood and forecasts",
     request=FilterRequest,
     response=FilterResponse,
-    plan=lambda request, limits: particle_filter.plan(**request.arguments(), limits=limits),
+    plan=lambda request, limits: request.with_fit_verdict(
+        particle_filter.plan(**request.arguments(), limits=limits)
+    ),
     examples={
         "Volatility of the euro in Swedish kronor": VOLATILITY_EXAMPLE,
         "Your own model, in three lines": {

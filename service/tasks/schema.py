@@ -89,17 +89,19 @@ class Schema(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, given: Any) -> Any:
+        fields = cls.model_fields
         for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                hint = did_you_mean(name, cls.model_fields)
-                hint = hint or f" The fields are: {', '.join(cls.model_fields)}."
+            if name not in fields:
+                hint = did_you_mean(name, fields) or f" The fields are: {', '.join(fields)}."
                 context = {"message": f"'{name[:60]}' is not a field.{hint}"}
                 raise PydanticCustomError("unknown_field", "{message}", context)
         return given
 
     def arguments(self) -> dict[str, Any]:
-        """The fields that have a value, as keyword arguments for the engine."""
-        return {name: value for name, value in self if value is not None}
+        """The fields that have a value and are not excluded, as keyword arguments for the engine."""
+        fields = type(self).model_fields
+        given = vars(self).items()
+        return {name: value for name, value in given if not (value is None or fields[name].exclude)}
 
 
 class Request(Schema):

@@ -32,7 +32,9 @@ SMOOTH = Task(
     summary="Smooth a series: the states in hindsight, and whole paths",
     request=SmoothRequest,
     response=SmoothResponse,
-    plan=lambda request, limits: smooth.plan(**request.arguments(), limits=limits),
+    plan=lambda request, limits: request.with_fit_verdict(
+        smooth.plan(**request.arguments(), limits=limits)
+    ),
     examples={
         "Volatility of the euro in Swedish kronor": VOLATILITY_EXAMPLE | {"paths": 2},
         "The Nile's level over a fit's draws": DRAWS_EXAMPLE

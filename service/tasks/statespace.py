@@ -1,5 +1,6 @@
 """Fields that the state-space computations share."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, SerializeAsAny, SkipValidation, Tag
@@ -10,6 +11,7 @@ from service.tasks.schema import (
     ByLevel,
     Count,
     Estimate,
+    Finding,
     Levels,
     Many,
     Numbers,
@@ -17,8 +19,10 @@ from service.tasks.schema import (
     Part,
     Request,
     Response,
+    Schema,
     by_json_type,
 )
+from smc_engine import Control, Plan
 
 Equations = Annotated[
     Annotated[str, Tag("<str>")] | Annotated[Many[str], Tag("<list>")],
@@ -116,8 +120,16 @@ class FileRequest(Request):
     read_as: dict[str, Any] | None = Field(default=None, exclude=True)
     """How /v1/series read the file. It is ignored."""
 
-    def arguments(self) -> dict[str, Any]:
-        return {name: value for name, value in super().arguments().items() if name != "read_as"}
+
+class FitFinding(Schema):
+    code: str
+    message: str
+    step: int | None = None
+
+
+class FitDiagnostics(Schema):
+    reliable: bool
+    problems: Many[FitFinding]
 
 
 class SeriesRequest(FileRequest):
@@ -139,6 +151,24 @@ class SeriesRequest(FileRequest):
     """The variables to summarize; by default all that are latent. `[]` is the likelihood alone."""
     quantiles: Levels | None = None
     """Levels to report, such as [0.05, 0.95]."""
+    fit_diagnostics: FitDiagnostics | None = Field(default=None, exclude=True)
+    """The `diagnostics` of the fit that gave `theta` or `draws`. If that is unreliable, so are this
+    answer, its table and its picture."""
+
+    def with_fit_verdict(self, plan: Plan[Any]) -> Plan[Any]:
+        if (fit := self.fit_diagnostics) is None or fit.reliable:
+            return plan
+        causes = " ".join(problem.message for problem in fit.problems)
+        found = Finding(
+            code="unreliable_fit", message=f"This rests on an unreliable fit. {causes}".strip()
+        )
+
+        def execute(control: Control) -> Any:
+            own = (result := plan.execute(control)).diagnostics
+            joint = replace(own, reliable=False, problems=(*own.problems, found))
+            return replace(result, diagnostics=joint)
+
+        return replace(plan, execute=execute)
 
 
 class SeriesAnswer(Response):

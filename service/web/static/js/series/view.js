@@ -62,6 +62,7 @@ async function estimateStates(work, series, outline, fitted) {
     model: model.model,
     theta: model.sheet.theta,
     draws,
+    fit_diagnostics: fitted?.result.diagnostics,
     N: particles.valueAsNumber || undefined,
     quantiles: LEVELS,
     ...(forecasts && forecastFields(series, outline)),
@@ -72,11 +73,6 @@ async function estimateStates(work, series, outline, fitted) {
     (request.N ?? USUAL_PARTICLES) * (series.steps + (request.horizon ?? 0)) > LONG_PARTICLE_STEPS;
   const run = await compute(task, request, work, { long });
   const short = forecasts && (request.horizon ?? 0) < horizon.valueAsNumber;
-  if (fitted && !fitted.result.diagnostics.reliable) {
-    const message = "These results rest on the fit below, which is unreliable.";
-    const { problems } = run.result.diagnostics;
-    run.result.diagnostics = { reliable: false, problems: [{ message }, ...problems] };
-  }
   return statesCard({ ...run, name: series.name }, series, [
     draws
       ? "The bands include the uncertainty of the fitted parameters."
