@@ -10,8 +10,8 @@ from smc_engine.fitting.answers import Answer, describe_peak
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.sampled import sampled_cost, sampled_peaks
-from smc_engine.fitting.search import Objective
-from smc_engine.fitting.smooth import exact_cost, exact_peaks
+from smc_engine.fitting.search import Objective, no_likelihood
+from smc_engine.fitting.smooth import Search, exact_cost
 from smc_engine.fitting.starts import Starts
 from smc_engine.results import Problem
 from smc_engine.runtime.control import RESULT_BYTES
@@ -32,16 +32,19 @@ class Maximum:
     def run(self, likelihood: Likelihood, random: np.random.Generator, meter: Meter) -> Answer:
         objective = Objective(self._space, likelihood, meter)
         starts, best = Starts(self._space, self._start, random), None
+        if likelihood.exact:
+            peaks = Search(objective, starts, random).peaks()
+        else:
+            peaks = sampled_peaks(objective, starts, random)
         try:
-            for peak in (exact_peaks if likelihood.exact else sampled_peaks)(
-                objective, starts, random
-            ):
+            for peak in peaks:
                 best = peak
         except LimitError as error:
             if not best:
                 raise
             best = replace(best, problems=(*best.problems, _cut_short(error)))
-        assert best
+        if not best:
+            raise no_likelihood(objective, starts.middle, random)
         return describe_peak(objective, best, random)
 
 

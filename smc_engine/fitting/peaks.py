@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine.fitting.climbing import Climbers, Surface
+from smc_engine.fitting.newton import Place, Surface, climb
 from smc_engine.results import Array, Estimate, Problem
 
 AT_BOUND = 800.0  # a coordinate whose exponential rounds to nothing
@@ -38,8 +38,9 @@ class Peak:
 
 
 class _Examination:
-    def __init__(self, surface: Surface, point: Array, height: float, probes: Array) -> None:
-        self.surface, self.point, self.height, self.probes = surface, point, height, probes
+    def __init__(self, surface: Surface, place: Place) -> None:
+        self.surface, self.point, self.height = surface, place.point, place.height
+        self.probes = place.probes
         self.level = 5e-3 * surface.depth  # heights this close are the same
         self.ends: dict[int, int] = {}
         self._left_at: dict[int, float] = {}  # where each of those was before
@@ -78,15 +79,16 @@ class _Examination:
         self.probes = np.diag(np.where(lengths > 0, lengths, self.surface.reach))[:, free]
         return True
 
-    def polish(self) -> Climbers:
-        start = self.point[None].copy(), np.array([self.height]), self.probes[None].copy()
-        for _ in (one := Climbers(self.surface, *start, whole=True)).climb(self.surface.enough):
-            pass
-        self.point, self.height, self.probes = one.points[0], float(one.heights[0]), one.probes[0]
-        return one
+    def polish(self) -> float:
+        """Returns what is left to gain."""
+        start = Place(self.point, self.height, self.probes)
+        (end,) = climb(self.surface, [start], self.surface.enough)
+        self.point, self.height, self.probes = end.point, end.height, end.probes
+        return end.gain
 
-    def judge(self, depth: float) -> Peak:
+    def judge(self) -> Peak:
         """A curved ridge bends more, and a kink less, the further out the difference is taken."""
+        depth = float(self.surface.depths(self.height))
         probes, estimate = self.probes, Estimate(self.height, 0.0)
         offsets = np.hstack([probes, -probes, _FAR * probes, -_FAR * probes])[None]
         rises = self.surface.around(self.point[None], offsets) if probes.size else np.empty(0)
@@ -109,19 +111,17 @@ def _levels_out(high: NDArray[np.bool_], heights: Array) -> bool:
     return bool(high[first] and (first == 0 or high[first + 1 : first + 2].all()))
 
 
-def examine(climbers: Climbers, member: int = 0) -> Peak:
-    """Finish one's climb, and say what kind of point it ends at."""
-    start = climbers.points[member], float(climbers.heights[member]), climbers.probes[member]
-    exam = _Examination(climbers.surface, *start)
+def examine(surface: Surface, place: Place) -> Peak:
+    """Finish a climb, and say what kind of point it ends at."""
+    exam = _Examination(surface, place)
     with np.errstate(all="ignore"):
-        moved, gain = exam.look_towards_bounds(), climbers.gains[member]
-        if not moved and climbers.whole and gain < climbers.surface.enough:
-            return exam.judge(float(climbers.depths(climbers.heights)[member]))
+        if not exam.look_towards_bounds() and place.gain < surface.enough:
+            return exam.judge()
         for _ in range(_MAX_ROUNDS):
-            one = exam.polish()
+            gain = exam.polish()
             if exam.look_towards_bounds():
                 continue
-            if exam.probes.size and not one.gains[0] < np.inf:
+            if exam.probes.size and not gain < np.inf:
                 break
-            return exam.judge(float(one.depths(one.heights)[0]))
+            return exam.judge()
     return Peak.unsettled(exam.point, Estimate(exam.height, 0.0))

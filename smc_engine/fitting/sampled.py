@@ -2,12 +2,12 @@
 
 import collections
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from smc_engine.fitting.iterated import Swarm
-from smc_engine.fitting.laplace import corrected_peaks, laplace_peaks
+from smc_engine.fitting.laplace import guided_peaks
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.peaks import Peak
@@ -17,13 +17,12 @@ from smc_engine.fitting.surveys import noisy_peaks
 from smc_engine.results import Array
 from smc_engine.runtime.control import Cost
 
-# Ahead of a climb on Laplace's approximation, a small swarm finds the right hill.
-_SCOUTS, _SCOUTING_PASSES = 128, 3
-# Without one, several swarms set out, since each can settle on a lesser hill. The best is cooled.
+# Several swarms set out, since each can settle on a lesser hill. The best is cooled.
 _RIVALS, _HOT_PASSES, _COOLING_PASSES, _COOLING = 4, 8, 24, 0.92
 _AVERAGED_PASSES = 6  # the last ones, since each ends leaning towards the last observations
 _PARTICLES_A_STEP, _SMALLEST_SWARM, _LARGEST_SWARM = 3, 1000, 3000
 _MAX_SCATTERS = 4  # each with four times the particles, until some can explain the series
+_GUIDED_RUNS = 60  # of the plain filter, that a search with a guide takes as long as
 _TRIAL_RUNS = 8  # of the plain filter: to find invalid arguments, and for a first height
 
 
@@ -41,8 +40,7 @@ def sampled_cost(space: Space, likelihood: Likelihood, complete: bool) -> Cost:
     swarm, trials = Swarm(space, likelihood.data), likelihood.cost(_TRIAL_RUNS)
     if not likelihood.guidable:
         return trials + _breeding_cost(swarm, complete)
-    one = swarm.cost(_SCOUTS)
-    return trials + Cost(_SCOUTING_PASSES * one.seconds, one.bytes)
+    return trials + likelihood.cost(_GUIDED_RUNS)
 
 
 class _Search:
@@ -52,9 +50,6 @@ class _Search:
 
     def swarm(self) -> Swarm:
         return Swarm(self.objective.space, self.likelihood.data)
-
-    def theta(self, point: Array) -> Array:
-        return self.objective.parameters(point[:, None])[:, 0]
 
     def breed(self, count: int, passes: int, scatters: int) -> tuple[Swarm, float]:
         """A new swarm, and its usual height in the later passes: -inf if it never got through."""
@@ -66,25 +61,6 @@ class _Search:
                 later = [swarm.breed(1, self.random, self.meter) for _ in range(passes - 1)]
                 return swarm, float(np.median([first, *later][passes // 2 :]))
         return swarm, -math.inf
-
-    def guided(self) -> Generator[Peak, None, bool]:
-        """Returns whether the guide held."""
-        points, axes = [self.starts.middle], np.diag(self.starts.widths)
-        if not self.starts.complete:
-            swarm, _ = self.breed(_SCOUTS, _SCOUTING_PASSES, 1)
-            points, axes = [swarm.centre, *points], swarm.axes
-        guides = self.likelihood.guides
-        if not guides or not any(
-            guides.anchor(self.theta(p), self.meter, self.random) for p in points
-        ):
-            return False
-        peak = yield from laplace_peaks(self.objective, self.starts, np.column_stack(points), axes)
-        if not peak.converged or not self.likelihood.try_guide(
-            self.theta(peak.point), self.random, self.meter
-        ):
-            return False
-        yield from corrected_peaks(self.objective, peak, self.random)
-        return True
 
     def unguided(self) -> Iterator[Peak]:
         complete, size = self.starts.complete, _swarm_size(self.likelihood.data.steps)
@@ -111,5 +87,7 @@ def sampled_peaks(
     search = _Search(objective, starts, random)
     if not starts.complete:
         starts.screen(objective, starts.draw(_TRIAL_RUNS, random), random)
-    if not objective.likelihood.guidable or not (yield from search.guided()):
+    if not objective.likelihood.guidable or not (
+        yield from guided_peaks(objective, starts, random)
+    ):
         yield from search.unguided()
