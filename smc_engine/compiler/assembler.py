@@ -17,6 +17,7 @@ from smc_engine.kernels.packs import WIDTH
 # About this many numbers in each register keep a program within the first-level cache.
 _BLOCK = 512
 _CHECKS_WORTH_SCREENING = 6  # fewer take no longer to make than to screen
+_PRODUCTS = ("multiply", "strong_multiply")
 _LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice", "result")
 
 
@@ -77,8 +78,8 @@ def _fuse(needed: list[Node], outputs: Sequence[Node]) -> dict[Node, tuple[str, 
         if node.operation == "add" and node.level == Level.VARYING:
             for product, term in node.arguments, node.arguments[::-1]:
                 alike = (product.level, product.width) == (node.level, node.width)
-                if product.operation == "multiply" and uses[product] == 1 and alike:
-                    steps[node] = ("multiply_add", (*product.arguments, term))
+                if product.operation in _PRODUCTS and uses[product] == 1 and alike:
+                    steps[node] = (f"{product.operation}_add", (*product.arguments, term))
                     del steps[product]
                     break
     return steps

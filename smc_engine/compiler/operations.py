@@ -198,5 +198,7 @@ OPERATIONS = {
     "draw_von_mises": Operation(15),
     # These mix a vector's coordinates, have effects, or are made by the assembler.
     **dict.fromkeys(["dot", "triangular_product", "require", "add_log_weight"], Operation()),
-    **dict.fromkeys(["copy", "multiply_add", *SYSTEMS, "result"], Operation()),
+    **dict.fromkeys(
+        ["copy", "multiply_add", "strong_multiply_add", *SYSTEMS, "result"], Operation()
+    ),
 }

@@ -106,6 +106,15 @@ def _bound_problems(
         )
 
 
+def _not_identified(names: Sequence[str], muting: Sequence[str]) -> Problem:
+    flat = f"flat along {', '.join(names)}, so other values fit as well and there is no sd."
+    if muting:
+        message = f"With {', '.join(muting)} on that bound, the likelihood is {flat}"
+        return Problem("not_identified", message, spoils=False)
+    advice = "Fix a parameter in theta, or use the posterior."
+    return Problem("not_identified", f"The likelihood is {flat} {advice}")
+
+
 def describe_peak(objective: Objective, peak: Peak, random: np.random.Generator) -> Answer:
     space, names = objective.space, objective.space.estimated
     values, bounded = values_at(space, peak.point), [space.free[row] for row in peak.ends]
@@ -118,13 +127,9 @@ def describe_peak(objective: Objective, peak: Peak, random: np.random.Generator)
     if not peak.converged or not peak.log_likelihood.se <= _MAX_LIKELIHOOD_SE:
         problems += [_NOT_CONVERGED] * (not any(problem.spoils for problem in peak.problems))
     elif unknown := [name for name in loose if name in space.free and name not in bounded]:
-        problems.append(
-            Problem(
-                "not_identified",
-                f"The likelihood is flat along {', '.join(unknown)}, so other values fit as well "
-                "and there is no sd. Fix a parameter in theta, or use the posterior.",
-            )
-        )
+        # Each may have no effect at all there, as a state's persistence has none if its sd is zero.
+        muted = len(unknown) == peak.flat.shape[1]
+        problems.append(_not_identified(unknown, bounded if muted else ()))
     parameters = {
         name: Maximizer(values[name], math.nan if name in (*bounded, *loose) or not sd else sd)
         for name, sd in zip(names, sds.tolist(), strict=True)

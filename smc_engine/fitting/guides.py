@@ -49,25 +49,32 @@ class Guides:
         control = meter.spend(cost.seconds, cost.bytes).span(0, 0)
         return all(part.anchor(theta, random, control) for part in self._parts)
 
-    def laplace(self, parameters: Array, meter: Meter) -> Array:
+    def laplace(self, parameters: Array, meter: Meter, rough: bool = False) -> Array:
         cost, total = self.cost(parameters.shape[1]), np.zeros(parameters.shape[1])
         control, count = meter.spend(cost.seconds, cost.bytes), len(self._parts)
         for k, part in enumerate(self._parts):
-            total += part.laplace(parameters.T, control.span(k / count, (k + 1) / count))
+            total += part.laplace(parameters.T, control.span(k / count, (k + 1) / count), rough)
         return total
 
     def estimate(
-        self, parameters: Array, particles: int, random: np.random.Generator, meter: Meter
+        self,
+        parameters: Array,
+        particles: int,
+        random: np.random.Generator,
+        meter: Meter,
+        common: bool = False,
     ) -> tuple[Array, Array]:
-        """Log-likelihoods, and each run's lowest ESS as a share of `particles`."""
+        """Log-likelihoods, and each run's lowest ESS as a share of `particles`.
+
+        With `common` random numbers, most of the noise cancels between neighbouring runs.
+        """
         runs, count = parameters.shape[1], len(self._parts)
         cost, total, shares = self.cost(runs, particles), np.zeros(runs), np.ones(runs)
         control = meter.spend(cost.seconds, cost.bytes)
         for k, part in enumerate(self._parts):
             span = control.span(k / count, (k + 1) / count)
-            found = part.estimate(parameters.T, draw_keys(random, runs), particles, span)
-            total, shares = (
-                total + found.log_likelihoods,
-                np.minimum(shares, found.least_ess_shares),
-            )
+            keys = np.resize(draw_keys(random, 1 if common else runs), runs)
+            found = part.estimate(parameters.T, keys, particles, span)
+            total += found.log_likelihoods
+            shares = np.minimum(shares, found.least_ess_shares)
         return total, shares

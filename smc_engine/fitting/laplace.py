@@ -23,23 +23,23 @@ _FIRST_ANCHORS = 4  # draws that are tried for a first mode
 _SCALING_STEP = 0.03  # of the starts' widths
 # In sds, given the other coordinates. From so near an anchor, one Newton step finds the mode.
 _DIFFERENCE = 2e-4
-_LEVEL = 0.03  # a slope in those units at which BFGS stops
-_MAX_ITERATIONS, _MAX_LEGS = 100, 4
-_STALE = 3.0  # a leg's scales no longer fit once it has gained this much for each observation
-_SPAN = 2.0  # in sds: where the difference is measured
-_LOSS = 0.01  # of height, that the noise in the correction is expected to cost
-_TOLERATED, _MAX_ROUNDS = 2.0, 6  # while it costs this many times more, the runs are repeated
-_PATIENCE = 4  # a run may take this many of the likelihood's longest
-_HEIGHT_RUNS = 8
-# Beyond these the difference is not linear enough, and the guided likelihood is surveyed instead.
-_LONGEST_SHIFT, _MAX_BEND = 1.0, 0.15  # in sds, and as a share of the curvature
+_LEVEL = 0.05  # a slope in those units at which BFGS stops
+_MAX_ITERATIONS = 200
+# The difference is measured this many sds out, but no further than this along a logarithm or a logit.
+_SPAN, _LONGEST_SPAN = 2.0, 1.0
+_VARIANCE, _PATIENCE = 0.06, 4  # wanted of a run, which may take this many of the longest
+_TOLERATED = 3.0  # times that variance, since the pilot's few runs can be far out
+_HEIGHT_RUNS, _MAX_ROUNDS = 8, 6
+# Beyond these the difference is not linear enough, and the guided likelihood is surveyed instead:
+# a shift in sds, and the share of the curvature that would change an sd by a tenth.
+_LONGEST_SHIFT, _MAX_BEND = 0.7, 0.17
 
 
 class _LaplaceSearch(Search):
     """A point is dear, and cheapest next to the last one. So climbers go in turn, by SciPy's BFGS."""
 
     depth, enough, lengths = 4e-3, 4e-3, (1.0,)  # the approximation is smooth to about 1e-6
-    fewest_climbers = more_climbers = 2
+    fewest_climbers, more_climbers, draws_each = 2, 2, 6
 
     @property
     def seconds_each(self) -> float:
@@ -52,26 +52,28 @@ class _LaplaceSearch(Search):
     def anchor(self, point: Array) -> bool:
         return self.objective.likelihood.anchor(self.theta(point), self.objective.meter)
 
-    def measure(self, points: Array) -> Array:
+    def measure(self, points: Array, rough: bool = False) -> Array:
         objective = self.objective
-        logs = objective.likelihood.laplace(objective.parameters(points), objective.meter)
+        logs = objective.likelihood.laplace(objective.parameters(points), objective.meter, rough)
         return np.where(np.isfinite(logs), logs, -np.inf)
 
-    screen = measure
+    def screen(self, points: Array) -> Array:
+        return self.measure(points, rough=True)
 
     def examine(self, end: Place) -> Peak:
         self.anchor(end.point)
         return super().examine(end)
 
-    def _ascend(self, origin: Array, height: float, peak: Place | None) -> Place:
+    def _ascend(self, origin: Array, peak: Place | None) -> Place:
         """Ends at the `peak`, if it comes onto its slopes."""
         from scipy import optimize  # a quarter of a second, which few requests need
 
         size, steps = len(origin), _SCALING_STEP * self.starts.widths
         self.anchor(origin)
-        sides = self.heights(origin[:, None] + np.hstack([np.diag(steps), -np.diag(steps)]))
-        bends = abs(sides[:size] + sides[size:] - 2 * height).clip(_SCALING_STEP**2, 1e12)
-        sds = steps / np.sqrt(bends)
+        cross = np.hstack([np.zeros((size, 1)), np.diag(steps), -np.diag(steps)])
+        height, *sides = self.heights(origin[:, None] + cross)
+        bends = abs(np.reshape(sides, (2, size)).sum(axis=0) - 2 * height)
+        sds = steps / np.sqrt(bends.clip(_SCALING_STEP**2, 1e12))
         stencil = _DIFFERENCE * sds[:, None] * np.eye(size, size + 1, 1)
 
         def cost(offset: Array) -> tuple[float, Array]:
@@ -104,43 +106,54 @@ class _LaplaceSearch(Search):
         return self.surface.place(origin + sds * result.x, -result.fun, spread)
 
     def climb(self, points: Array, heights: Array) -> None:
-        for point, height in zip(points.T, heights, strict=True):
+        for point in points.T:
             peak = max(self.ends, key=lambda end: end.height, default=None)
-            self.ends.append(self._ascend(point, height, peak))
+            self.ends.append(self._ascend(point, peak))
+
+    def _shift(self, peak: Peak) -> Array | None:
+        """From Laplace's peak to the true one, in sds, if the difference is linear.
+
+        Noise shows as a bend too, so the runs are repeated while that may be all there is.
+        """
+        lengths = abs(peak.spread[self.starts.bounded]).max(axis=0, initial=0)
+        spans = _LONGEST_SPAN / lengths.clip(_LONGEST_SPAN / _SPAN)
+        centre, offsets = peak.point[:, None], spans * peak.spread
+        around = np.hstack([centre, centre + offsets, centre - offsets])
+        laplace, slopes, bends = self.measure(around), [], []
+        for rounds in range(1, _MAX_ROUNDS + 1):
+            guided = self.objective.heights(around, self.random, common=True)
+            if not np.isfinite([guided, laplace]).all():
+                return None
+            gaps = guided - laplace
+            ahead, behind = (gaps[1:] - gaps[0]).reshape(2, -1)
+            slopes.append((ahead - behind) / (2 * spans))
+            bends.append((ahead + behind) / spans**2)
+            excess = abs(np.mean(bends, axis=0)).max(initial=0) - _MAX_BEND
+            if excess < 0:
+                shift: Array = np.mean(slopes, axis=0)
+                return shift if (abs(shift) < np.minimum(spans, _LONGEST_SHIFT)).all() else None
+            if rounds > 1 and excess > 2 * math.sqrt(np.var(bends, axis=0, ddof=1).mean() / rounds):
+                break
+        return None
 
     def correct(self, peak: Peak) -> Iterator[Peak]:
         """From Laplace's `peak`, at which the guide has been tried."""
-        objective, random, likelihood = self.objective, self.random, self.objective.likelihood
-        point, size = peak.point, peak.spread.shape[1]
-        wanted = 4 * _SPAN**2 * _LOSS / max(size, 3)  # of the difference at one place
-        likelihood.aim(likelihood.pilot_variance, wanted, patience=_PATIENCE)
-        objective.meter.expect(likelihood.cost(2 * size + _HEIGHT_RUNS).seconds, share=0.9)
-        self.anchor(point)
-        around = point[:, None] + _SPAN * np.hstack([peak.spread, -peak.spread])
-        laplace, guided = self.measure(around), []
-        for _ in range(_MAX_ROUNDS):
-            guided.append(objective.heights(around, random))
-            if not np.isfinite([laplace, guided[-1]]).all():
-                break
-            ahead, behind = (np.mean(guided, axis=0) - laplace).reshape(2, -1)
-            slopes = (ahead - behind) / (2 * _SPAN)
-            if abs(slopes).max(initial=0) > _LONGEST_SHIFT:
-                break
-            point = peak.point + peak.spread @ slopes
-            logs = objective.heights(np.tile(point[:, None], _HEIGHT_RUNS), random)
-            if not np.isfinite(logs).all():
-                break
-            yield replace(peak, point=point, log_likelihood=log_mean(logs))
-            # The pilot's few runs can be far out, so the noise is judged anew.
-            if (noise := logs.var(ddof=1) / len(guided)) > _TOLERATED * wanted:
-                continue
-            centre = logs.mean() - self.measure(point[:, None])[0] - slopes @ slopes
-            bends, se = (ahead + behind - 2 * centre) / _SPAN**2, math.sqrt(3 * noise) / _SPAN**2
-            if abs(bends).max(initial=0) < _MAX_BEND + 3 * se:
+        objective, likelihood = self.objective, self.objective.likelihood
+        likelihood.aim(likelihood.pilot_variance, _VARIANCE, patience=_PATIENCE)
+        objective.meter.expect(likelihood.cost(2 * len(peak.point) + _HEIGHT_RUNS).seconds, 0.9)
+        self.anchor(peak.point)
+        if (shift := self._shift(peak)) is not None:
+            point = peak.point + peak.spread @ shift
+            runs = np.tile(point[:, None], _HEIGHT_RUNS)
+            logs = objective.heights(runs, self.random)
+            if np.isfinite(logs).all() and logs.var() > _TOLERATED * _VARIANCE:
+                likelihood.aim(logs.var(), _VARIANCE, patience=_PATIENCE)
+                logs = objective.heights(runs, self.random)
+            if np.isfinite(logs).all():
+                yield replace(peak, point=point, log_likelihood=log_mean(logs))
                 return
-            break
         axes = np.hstack([peak.spread, peak.flat])
-        yield from noisy_peaks(objective, point, axes, random, peak.ends)
+        yield from noisy_peaks(objective, peak.point, axes, self.random, peak.ends)
 
 
 def guided_peaks(

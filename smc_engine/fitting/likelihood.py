@@ -59,7 +59,7 @@ class Likelihood:
 
     def __init__(self, data: Data) -> None:
         self.data, method = data, _method(data)
-        self.method, self.exact = method.name, not method.noisy
+        self.method, self.exact, self.step = method.name, not method.noisy, method.step
         self._design = replace(design_filter(data, method, 1), islands=1, lenient=True)
         self.particles = self.runs = 0
         self._guided = None if self.exact else guided_method(data)
@@ -120,11 +120,11 @@ class Likelihood:
         assert self.guides
         return self.guides.anchor(theta, meter)
 
-    def laplace(self, parameters: Array, meter: Meter) -> Array:
+    def laplace(self, parameters: Array, meter: Meter, rough: bool = False) -> Array:
         """Smooth in θ to about 1e-6, and NaN where no mode is found. `guides.cost` has its cost."""
         assert self.guides
         self.runs += parameters.shape[1]
-        return self.guides.laplace(parameters, meter)
+        return self.guides.laplace(parameters, meter, rough)
 
     def _exact_way(self, count: int) -> Lanes | IndependentSteps:
         quicker = self._steps and self._steps.cost(count).seconds < self._lanes.cost(count).seconds
@@ -141,16 +141,18 @@ class Likelihood:
         excused: NDArray[np.bool_],
         random: np.random.Generator,
         meter: Meter,
+        common: bool = False,
     ) -> Array:
         """Log-likelihoods. An invalid argument is an error, but for two cases that give NaN.
 
         One is a column that is `excused`. The other is an argument that has left the range of
-        floats, as exp(x) does far out in a wide prior, where the model is sound but hopeless.
+        floats, as exp(x) does far out in a wide prior, where the model is sound but hopeless. Guided
+        runs can have `common` random numbers.
         """
         self.runs += (count := parameters.shape[1])
         logs = np.full(count, np.nan)
         if self.guided and self.guides:
-            found = self.guides.estimate(parameters, self.particles, random, meter)
+            found = self.guides.estimate(parameters, self.particles, random, meter, common)
             logs, self.least_ess_shares = found
         elif self.exact and isinstance(way := self._exact_way(count), IndependentSteps):
             logs = way(parameters.T, _pay(meter, way.cost(count)))

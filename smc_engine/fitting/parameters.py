@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.seeds import draw_key
 
 MAX_FREE_PARAMETERS = 50
+_FEW_LANES = 64  # a search asks for some tens of points at a time
 
 
 @dataclass(frozen=True)
@@ -134,16 +135,28 @@ class Written:
     bounds: dict[str, int]  # how many of a free parameter's are finite
 
 
-@functools.lru_cache(maxsize=32)
-def _program(
-    charts: Charts, names: tuple[str, ...], backward: bool
-) -> tuple[Program, dict[str, int]]:
-    graph = Graph()
-    made = charts.write(graph, [graph.input(row) for row in range(len(charts.free))], backward)
-    outputs = (
-        made.coordinates if backward else [*map(made.values.__getitem__, names), made.log_prior]
+@dataclass(frozen=True)
+class _Programs:
+    values: Program  # from coordinates to all values, and the log prior
+    parameters: Program  # to those that the likelihood needs
+    coordinates: Program  # from the free parameters' values
+    bounds: dict[str, int]
+
+
+@functools.lru_cache(maxsize=16)
+def _programs(charts: Charts, names: tuple[str, ...]) -> _Programs:
+    def written(backward: bool) -> tuple[Graph, Written]:
+        graph = Graph()
+        return graph, charts.write(graph, [*map(graph.input, range(len(charts.free)))], backward)
+
+    (graph, made), (other, back) = written(False), written(True)
+    needed = assemble(graph, [made.values[name] for name in charts.model.needed_parameters])
+    return _Programs(
+        assemble(graph, [*(made.values[name] for name in names), made.log_prior]),
+        replace(needed, lanes=_FEW_LANES),
+        assemble(other, back.coordinates),
+        made.bounds,
     )
-    return assemble(graph, outputs), made.bounds
 
 
 class Space:
@@ -174,10 +187,9 @@ class Space:
                 f"{len(self.free)}. With none, the filter's log-likelihood is the log evidence."
             )
         self.charts = Charts(model, tuple(fixed.items()), tuple(self.free))
-        (forward, self.bounds), (backward, _) = (
-            _program(self.charts, tuple(self.names), way) for way in (False, True)
-        )
-        self._forward, self._backward = Evaluator(forward), Evaluator(backward)
+        programs = _programs(self.charts, tuple(self.names))
+        self.bounds, self._forward = programs.bounds, Evaluator(programs.values)
+        self._backward, self._needed = map(Evaluator, (programs.coordinates, programs.parameters))
 
     @property
     def estimated(self) -> list[str]:
@@ -193,6 +205,10 @@ class Space:
         """Also the points' log prior: -inf where a value rounds onto a bound."""
         rows = self._forward(points)
         return rows[:-1], np.where(np.isfinite(rows[-1]), rows[-1], -np.inf)
+
+    def parameters(self, points: Array) -> Array:
+        """The rows of the model's `needed_parameters`."""
+        return self._needed(points)
 
     def rows(self, values: Array, names: Sequence[str]) -> Array:
         return values[[self.names.index(name) for name in names]]

@@ -12,7 +12,7 @@ from smc_engine.results import Array, Estimate, Problem
 AT_BOUND = 800.0  # a coordinate whose exponential rounds to nothing
 # Steps along a logarithm or a logit. A rise that is worth having is wider than their spacing.
 _LADDER = np.array([1.5, *range(3, 40, 3)])
-_LOOSE = 2.0  # the sd of such a coordinate above which it may be running out towards a bound
+LOOSE = 1.2  # the sd of such a coordinate above which it may be running out towards a bound
 _MAX_ROUNDS = 6
 _FAR = 4.0  # probes out, where a true peak still bends as it does at one
 _LEAST_BEND = 0.01  # of the depth
@@ -71,7 +71,7 @@ class _Examination:
 
     def look_towards_bounds(self) -> bool:
         sds = np.linalg.norm(self.probes, axis=1) / np.sqrt(self.surface.depth)
-        suspects = {*np.flatnonzero(self.surface.bounded & (sds > _LOOSE)).tolist(), *self.ends}
+        suspects = {*np.flatnonzero(self.surface.bounded & (sds > LOOSE)).tolist(), *self.ends}
         if not sum(map(self._look_along, sorted(suspects))):
             return False
         free = [row for row in range(len(sds)) if row not in self.ends]

@@ -28,14 +28,11 @@ class Objective:
 
     def parameters(self, points: Array) -> Array:
         """As the likelihood takes them."""
-        return self._parameters(points)[0]
-
-    def _parameters(self, points: Array) -> tuple[Array, Array]:
-        values, log_prior = self.space.values(points)
-        return self.space.rows(values, self.space.model.needed_parameters), log_prior
+        return self.space.parameters(points)
 
     def score(self, points: Array, random: np.random.Generator) -> tuple[Array, Array]:
-        parameters, log_prior = self._parameters(points)
+        values, log_prior = self.space.values(points)
+        parameters = self.space.rows(values, self.space.model.needed_parameters)
         logs = np.full(len(log_prior), -np.inf)
         if (inside := log_prior > -np.inf).any():
             excused = log_prior[inside] < self.prior_floor
@@ -44,10 +41,10 @@ class Objective:
             self.skipped.append(points[:, invalid])
         return log_prior, np.where(invalid, -np.inf, logs)
 
-    def heights(self, points: Array, random: np.random.Generator) -> Array:
+    def heights(self, points: Array, random: np.random.Generator, common: bool = False) -> Array:
         """Log-likelihoods whatever the prior, even on its bounds; -inf where an argument is invalid."""
-        parameters = self.parameters(points)
-        logs = self.likelihood(parameters, np.ones(points.shape[1], bool), random, self.meter)
+        excused = np.ones(points.shape[1], bool)
+        logs = self.likelihood(self.parameters(points), excused, random, self.meter, common)
         return np.where(np.isnan(logs), -np.inf, logs)
 
     def expect_prior(self, draws: Array) -> None:

@@ -10,7 +10,7 @@ from smc_engine.errors import LimitError
 from smc_engine.fitting import newton
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.newton import Place, Surface, newton_points
-from smc_engine.fitting.peaks import Peak, examine
+from smc_engine.fitting.peaks import LOOSE, Peak, examine
 from smc_engine.fitting.search import Objective
 from smc_engine.fitting.starts import Starts
 from smc_engine.results import Array, Estimate, Problem
@@ -27,12 +27,13 @@ _CALL_SECONDS = 1e-4  # beside the likelihoods
 # The first round's work on draws and on climbers, where more than the least of each can be had for it.
 _SCREENING_SECONDS, _CLIMBING_SECONDS = 1e-3, 2e-3
 _LATER_SCREENING_SECONDS = 0.02
-_DRAWS_EACH, _MOST_DRAWS = 12, 2**15  # for a climber, and in a round
+_MOST_DRAWS = 2**15  # in a round
 _MORE_DRAWS = 4  # from one round to the next
 # Unless this share of the climbers reach one peak, this many set out, and this many must reach it.
 _AGREEMENT, _THOROUGH, _CONFIRMED = 0.75, 16, 3
 _MAX_ROUNDS = 8
 _PATIENCE_SECONDS, _PATIENCE_ROUNDS = 3.0, 3  # no further round starts after both
+_PERIODIC = ("sin", "cos", "tan", "remainder")
 _MAX_EXAMINED = 3
 _SPIKE = 1e-4  # as wide as this share of a true peak
 _SPIKES = Problem(
@@ -47,26 +48,16 @@ def _climbing_points(dimension: int) -> int:
     return _USUAL_ITERATIONS * min(newton_points(dimension), 6 * dimension)
 
 
-def _first_round(each: float, dimension: int, fewest: int, complete: bool) -> tuple[int, int]:
-    """How many draws to screen and how many of them to climb from, if a point takes `each` seconds."""
-    if complete:
-        return 1, 1
-    affordable = int(_CLIMBING_SECONDS / (each * _climbing_points(dimension)))
-    climbers = min(max(affordable, fewest), _THOROUGH)
-    return min(max(int(_SCREENING_SECONDS / each), _DRAWS_EACH * climbers), _MOST_DRAWS), climbers
+def _rugged(objective: Objective) -> bool:
+    """Whether the model has regimes, a mixture, or a wave whose frequency may be free."""
+    space, nodes = objective.space, objective.likelihood.step.graph.nodes
+    waves = (node for node in nodes if node.operation in _PERIODIC)
+    periodic = any({*node.parameters()} - space.fixed.keys() for node in waves)
+    return objective.likelihood.switches or periodic
 
 
 def _seconds_each(likelihood: Likelihood) -> float:
     return likelihood.cost(1024).seconds / 1024
-
-
-def exact_cost(likelihood: Likelihood, dimension: int, complete: bool) -> Cost:
-    """Of the first round. A search claims more as it goes."""
-    draws, climbers = _first_round(_seconds_each(likelihood), dimension, _CONFIRMED, complete)
-    screening = likelihood.cost(draws)
-    iteration = likelihood.cost(climbers * _climbing_points(dimension) // _USUAL_ITERATIONS)
-    seconds = screening.seconds + _USUAL_ITERATIONS * (iteration.seconds + 3 * _CALL_SECONDS)
-    return Cost(seconds, max(screening.bytes, iteration.bytes))
 
 
 class Search:
@@ -75,6 +66,17 @@ class Search:
     # For the `Surface`. Probes are then a fiftieth of an sd long.
     depth, enough, lengths = 4e-4, 1e-5, tuple[float, ...]((0.4, 1.0, 2.0, 5.0))
     fewest_climbers, more_climbers = _CONFIRMED, _THOROUGH  # in the first round, and in the second
+    draws_each = 12  # that are screened for a climber, at least
+
+    @classmethod
+    def first_round(cls, each: float, dimension: int, complete: bool) -> tuple[int, int]:
+        """How many draws to screen and how many to climb from, if a point takes `each` seconds."""
+        if complete:
+            return 1, 1
+        affordable = int(_CLIMBING_SECONDS / (each * _climbing_points(dimension)))
+        climbers = min(max(affordable, cls.fewest_climbers), _THOROUGH)
+        draws = max(int(_SCREENING_SECONDS / each), cls.draws_each * climbers)
+        return min(draws, _MOST_DRAWS), climbers
 
     def __init__(self, objective: Objective, starts: Starts, random: np.random.Generator) -> None:
         self.objective, self.starts, self.random = objective, starts, random
@@ -147,13 +149,14 @@ class Search:
         if len(self.ends) >= _THOROUGH and (arrivals >= _CONFIRMED or not peak.converged):
             return True
         agreed = arrivals >= max(self.fewest_climbers, _AGREEMENT * len(self.ends))
-        # Regimes and mixtures have lesser peaks that can draw in all of a few climbers.
-        plain = peak.converged and not peak.flat.size and not self.objective.likelihood.switches
-        return agreed and plain
+        # Otherwise there may be lesser peaks that can draw in all of a few climbers.
+        sds = np.linalg.norm(peak.spread[self.starts.bounded], axis=1)
+        sharp = peak.converged and not (peak.flat.size or peak.ends or (sds > LOOSE).any())
+        return agreed and sharp and not _rugged(self.objective)
 
     def _rounds(self) -> Iterator[Peak]:
         meter, each, dimension = self.objective.meter, self.seconds_each, len(self.starts.scales)
-        draws, count = _first_round(each, dimension, self.fewest_climbers, self.starts.complete)
+        draws, count = self.first_round(each, dimension, self.starts.complete)
         peak, height, arrivals = None, -math.inf, 0
         for number in range(1, _MAX_ROUNDS + 1):
             meter.expect(each * (draws + count * _climbing_points(dimension)), share=0.5)
@@ -169,7 +172,7 @@ class Search:
                 break
             count = min(self.more_climbers << (number - 1), _THOROUGH)
             room = max(count * _climbing_points(dimension), int(_LATER_SCREENING_SECONDS / each))
-            draws = max(_DRAWS_EACH * count, min(_MORE_DRAWS * draws, room, _MOST_DRAWS))
+            draws = max(self.draws_each * count, min(_MORE_DRAWS * draws, room, _MOST_DRAWS))
         if peak and peak.converged and arrivals == 1:
             message = (
                 f"The likelihood has several peaks, and of {len(self.ends)} searches only one reached "
@@ -188,3 +191,12 @@ class Search:
             if height > (peak.log_likelihood.value + _SAME_HEIGHT if peak else -math.inf):
                 yield Peak.unsettled(point, Estimate(float(height), 0.0))
             raise
+
+
+def exact_cost(likelihood: Likelihood, dimension: int, complete: bool) -> Cost:
+    """Of the first round. A search claims more as it goes."""
+    draws, climbers = Search.first_round(_seconds_each(likelihood), dimension, complete)
+    screening = likelihood.cost(draws)
+    iteration = likelihood.cost(climbers * _climbing_points(dimension) // _USUAL_ITERATIONS)
+    seconds = screening.seconds + _USUAL_ITERATIONS * (iteration.seconds + 3 * _CALL_SECONDS)
+    return Cost(seconds, max(screening.bytes, iteration.bytes))

@@ -19,7 +19,6 @@ class GuidedReplicates(Struct):
     solo: Team
     first: int
     iterations: int
-    averagings: int
     parameter_count: int
     # For each replicate:
     parameters: Floats
@@ -66,8 +65,7 @@ def work_on_guided(job: GuidedReplicates, item: int, member: int) -> None:
     job.laplace[replicate] = search.decrease - search.cost - search.log_determinant
     if not job.filtering:
         return
-    for _ in range(job.averagings):
-        call(job.average, (search,))
+    call(job.average, (search,))
     if search.status == Status.AT_MODE.value:
         call(job.write_guide, (search,))
         _filter(job, replicate, job.runs[member], search.body.steps)

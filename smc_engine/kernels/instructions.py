@@ -87,6 +87,11 @@ def multiply_add(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
 
 
 @elementwise
+def strong_multiply_add(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
+    return select((a == 0.0) | (b == 0.0), c, packs.multiply_add(a, b, c))
+
+
+@elementwise
 def negate(a: Pack, b: Pack, c: Pack, frame: Frame) -> Pack:
     return -a
 

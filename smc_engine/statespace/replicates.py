@@ -24,6 +24,7 @@ from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.spares import borrowed_run
 
 _MAX_LANES, _MAX_NUMBERS = 2**15, 2**21  # in a batch of exact likelihoods, and in its rows
+_SHARED_STEP_SECONDS = 5e-6  # the lanes of a longer step are cut in two, for a second core
 _PADDING_SECONDS = 1e-4  # spent on spare lanes, at most; a new run takes several times as long
 
 
@@ -138,18 +139,23 @@ class Lanes:
 
     def __init__(self, design: Design) -> None:
         self.design = replace(design, shape=Shape(per_lane=True), ess_threshold=0, tracking=False)
-        self._designs: dict[int, Design] = {}
+        self._designs: dict[tuple[int, int], Design] = {}
         rows = 1 + len(self.design.rows)
-        self._most = min(_MAX_LANES, max(16, _MAX_NUMBERS // rows))
+        self._most = min(_MAX_LANES, max(1, _MAX_NUMBERS // rows // (2 * WIDTH)) * 2 * WIDTH)
         lane_seconds = replace(self.design, count=self._most).cost.seconds / self._most
+        self._lane_step_seconds = lane_seconds / (design.data.steps + 1)
         self._grain = max(WIDTH, 1 << int(_PADDING_SECONDS / lane_seconds).bit_length() >> 1)
 
     def _sized(self, count: int) -> Design:
         """Sizes are rounded up, so that a search with its many small batches can reuse their runs."""
-        size = min(-(-count // self._grain) * self._grain, self._most)
-        if size not in self._designs:
-            self._designs[size] = replace(self.design, count=size)
-        return self._designs[size]
+        halves = (
+            2 if count > WIDTH and count * self._lane_step_seconds > _SHARED_STEP_SECONDS else 1
+        )
+        grain = max(self._grain, halves * WIDTH)
+        size = min(-(-count // grain) * grain, self._most)
+        if (size, halves) not in self._designs:
+            self._designs[size, halves] = replace(self.design, count=size, islands=halves)
+        return self._designs[size, halves]
 
     def cost(self, count: int) -> Cost:
         batch = self._sized(max(count, 1)).cost

@@ -22,7 +22,8 @@ from smc_engine.statespace.methods.guided import Guided
 from smc_engine.statespace.run import FilterRun
 
 # What is left to gain at a mode. The determinant errs by about its root, so differences need it small.
-_FOR_LAPLACE, _FOR_A_GUIDE = 1e-11, 1e-2
+_FOR_LAPLACE, _ROUGHLY = 1e-11, 1e-2
+_ROUGH_ITERATIONS = 12  # a θ whose mode takes longer is far from the anchor's, and seldom better
 _WARM_ITERATIONS = 4  # usual, for estimates of work
 
 
@@ -48,6 +49,18 @@ class GuidedLikelihood:
         self._calculi = step_calculus(method, True), step_calculus(method, False)
         self._searches: list[Search] = []  # the anchor's, and then one for each thread
         self._runs: list[FilterRun] = []
+        self._anchored = False
+        self._costs: dict[int, Cost] = {}  # of one θ, by the number of particles
+        self._job = GuidedReplicates(
+            solo=cores.SOLO,
+            parameter_count=len(data.model.needed_parameters),
+            begin=guides.begin.address,
+            descend=guides.descend.address,
+            average=guides.average.address,
+            write_guide=guides.write_guide.address,
+            start=runs.start.address,
+            advance=runs.advance.address,
+        )
 
     def _design(self, particles: int) -> Design:
         return Design(
@@ -63,22 +76,21 @@ class GuidedLikelihood:
     def anchor_cost(self) -> Cost:
         return search_cost(self._calculi[1], self._data.steps, starts=3, averagings=0)
 
-    def cost(self, count: int, particles: int = 0, averagings: int = 1) -> Cost:
+    def cost(self, count: int, particles: int = 0) -> Cost:
         """Of `estimate` or, with no particles, of `laplace`."""
-        body, steps = self._calculi[1], self._data.steps
-        one = search_cost(body, steps, 0, averagings * bool(particles))
-        one += Cost(_WARM_ITERATIONS * steps * body.step_seconds, 0)
-        one += self._design(particles).cost if particles else Cost(0, 0)
+        if particles not in self._costs:
+            body, steps = self._calculi[1], self._data.steps
+            one = search_cost(body, steps, 0, averagings=bool(particles))
+            one += Cost(_WARM_ITERATIONS * steps * body.step_seconds, 0)
+            self._costs[particles] = one + self._design(particles).cost if particles else one
+        one = self._costs[particles]
         return Cost(count * one.seconds, (1 + min(count, cores.get_threads())) * one.bytes)
 
-    def _loaded(self, position: int, parameters: Sequence[float] | None = None) -> Search:
+    def _search(self, position: int) -> Search:
         while len(self._searches) <= position:
             self._searches.append(Search(*self._calculi, self._data.steps))
             self._searches[-1].load((), (), self._data.table, 0, self._data.steps)
-        if parameters is not None:
-            self._searches[position].load(
-                parameters, parameters, self._data.table, 0, self._data.steps
-            )
+        self._searches[position].body.steps = self._data.steps  # a lost search may have fewer
         return self._searches[position]
 
     def anchor(
@@ -92,19 +104,24 @@ class GuidedLikelihood:
         Given `random`, the search starts cold and from several paths, and the mode must be the only
         one. That is the test of whether the model suits a guide at all; pass it now and then.
         """
-        anchored, search = bool(self._searches), self._loaded(1, parameters.tolist())
-        if random:
-            found = search.find_only(random, control.span(0, 0))
-        else:
+        search, values = self._search(1), parameters.tolist()
+        search.set_parameters(values, values)
+        if not random and self._anchored:
             guides.begin(search.struct, self._searches[0].struct)
-            found = (anchored and search.descend(_FOR_LAPLACE, control)) or search.find(control)
-        if found := found and search.descend(_FOR_LAPLACE, control):
-            self._searches[:2], self._runs = self._searches[1::-1], []
-        return bool(found)
+        found = not random and self._anchored and search.descend(_FOR_LAPLACE, control)
+        if not found:
+            cold = search.find_only(random, control.span(0, 0)) if random else search.find(control)
+            found = bool(cold) and search.descend(_FOR_LAPLACE, control)
+        if found:
+            self._searches[:2], self._runs, self._anchored = self._searches[1::-1], [], True
+        return found
 
-    def laplace(self, parameters: Array, control: Control = UNLIMITED) -> Array:
-        """Smooth in θ to about 1e-6, so that differences with steps of 1e-4 or more give its slopes."""
-        return self._work(parameters, np.zeros(len(parameters), np.uint64), 0, 0, control).laplace
+    def laplace(
+        self, parameters: Array, control: Control = UNLIMITED, rough: bool = False
+    ) -> Array:
+        """Smooth in θ to about 1e-6 or, if `rough`, within about 0.1 and NaN far from the anchor."""
+        keys = np.zeros(len(parameters), np.uint64)
+        return self._work(parameters, keys, 0, _ROUGHLY if rough else _FOR_LAPLACE, control).laplace
 
     def estimate(
         self,
@@ -112,10 +129,9 @@ class GuidedLikelihood:
         keys: NDArray[np.uint64],
         particles: int,
         control: Control = UNLIMITED,
-        averagings: int = 1,
     ) -> Estimates:
-        """One guided filter at each θ. An averaging takes about as long as 30 particles."""
-        return self._work(parameters, keys, particles, averagings, control)
+        """One guided filter at each θ."""
+        return self._work(parameters, keys, particles, _ROUGHLY, control)
 
     def _filters(self, searches: Sequence[Search], particles: int) -> list[FilterRun]:
         if self._runs and self._runs[0].design.count != particles:
@@ -131,44 +147,30 @@ class GuidedLikelihood:
         parameters: Array,
         keys: NDArray[np.uint64],
         particles: int,
-        averagings: int,
+        enough: float,
         control: Control,
     ) -> Estimates:
         count = len(parameters)
         members = max(1, min(cores.get_threads(), count))
-        searches = [self._loaded(1 + member) for member in range(members)]
+        job, searches = self._job, [self._search(1 + member) for member in range(members)]
         for search in searches:
-            search.struct.enough = _FOR_A_GUIDE if particles else _FOR_LAPLACE
-            search.body.steps = self._data.steps
+            search.struct.enough = enough
         found = Estimates(np.full(count, np.nan), np.zeros(count), np.full(count, np.nan))
-        job = GuidedReplicates(
-            anchor=self._searches[0].struct,
-            searches=[search.struct for search in searches],
-            runs=[run.struct for run in self._filters(searches, particles)] if particles else [],
-            filtering=bool(particles),
-            solo=cores.SOLO,
-            iterations=MAX_ITERATIONS,
-            averagings=averagings,
-            parameter_count=parameters.shape[1],
-            parameters=np.ascontiguousarray(parameters, float),
-            keys=np.ascontiguousarray(keys),
-            laplace=found.laplace,
-            log_likelihoods=found.log_likelihoods,
-            least_ess=found.least_ess_shares,
-            **{
-                kernel: getattr(guides, kernel).address
-                for kernel in ("begin", "descend", "average", "write_guide")
-            },
-            start=runs.start.address,
-            advance=runs.advance.address,
-        )
+        job.anchor, job.searches = self._searches[0].struct, [search.struct for search in searches]
+        job.parameters, job.laplace = np.ascontiguousarray(parameters, float), found.laplace
+        job.filtering, rough = bool(particles), enough == _ROUGHLY and not particles
+        job.iterations = _ROUGH_ITERATIONS if rough else MAX_ITERATIONS
+        if particles:
+            job.runs = [run.struct for run in self._filters(searches, particles)]
+            job.keys, job.log_likelihoods = np.ascontiguousarray(keys), found.log_likelihoods
+            job.least_ess = found.least_ess_shares
 
         def work(team: Team, first: int, end: int) -> int:
             job.first = first
             share_out(team, work_on_guided.address, job, end - first)
             return end
 
-        seconds = self.cost(1, particles, averagings).seconds
+        seconds = self.cost(1, particles).seconds
         work_through(range(count), seconds, work, control, members=members, fewest=members)
         found.least_ess_shares[:] /= max(1, particles)
         return found

@@ -130,17 +130,15 @@ class Search:
     ) -> None:
         """`series` is a table with its spare entries, and `head` the parameters of what comes before."""
         body = self.body
-        for stretch, values in (self.head, head), (body, parameters):
-            feed(stretch.rolling, values, series)
-            feed(stretch.expanding, values, series)
-        body.series, body.series_stride, body.first, self._steps = (
-            series,
-            series.shape[1],
-            first,
-            steps,
-        )
-        body.steps = steps
+        body.series, body.series_stride, body.first = series, series.shape[1], first
+        body.steps = self._steps = steps
+        self.set_parameters(head, parameters)
         body.guide[: len(series), :steps] = series[:, first : first + steps]
+
+    def set_parameters(self, head: Sequence[float], parameters: Sequence[float]) -> None:
+        for stretch, values in (self.head, head), (self.body, parameters):
+            feed(stretch.rolling, values, self.body.series)
+            feed(stretch.expanding, values, self.body.series)
 
     def _call(self, kernel: Callable[[], None], passes: float, control: Control) -> None:
         """A single pass over a long series can outlast a slice, and then reports from within."""
@@ -166,7 +164,7 @@ class Search:
     def descend(self, enough: float, control: Control) -> bool:
         """From the present path. Whether it ends at a mode."""
         struct, seconds = self.struct, self.body.steps * self._step_seconds
-        struct.enough, at_once = enough, int(np.clip(SLICE_SECONDS / seconds, 1, MAX_ITERATIONS))
+        struct.enough, at_once = enough, min(int(SLICE_SECONDS / seconds) or 1, MAX_ITERATIONS)
         for _ in range(0, MAX_ITERATIONS, at_once):
             self._call(lambda: guides.descend(struct, at_once), at_once, control)
             if struct.status != Status.MOVING:
