@@ -169,7 +169,8 @@ def test_progress_does_not_fall_when_a_guide_is_dropped(monkeypatch):
 
 def test_a_search_can_be_stopped_within_one_pass(monkeypatch):
     likelihood, row = anchored("stochastic-volatility", VOLATILITY, returns(640))
-    search = likelihood._loaded(1, row.tolist())
+    search = likelihood._search(1)
+    search.set_parameters(row.tolist(), row.tolist())
     assert search.find(Control())
     costs = search.body.costs[:640]
     before = costs.copy()

@@ -78,13 +78,11 @@ class _LaplaceSearch(Search):
 
         def cost(offset: Array) -> tuple[float, Array]:
             point = origin + sds * offset
-            found = self.heights(point[:, None] + stencil) if self.anchor(point) else [-np.inf]
-            if not np.isfinite(found).all():
-                return (
-                    1 - height,
-                    0 * offset,
-                )  # worse than the origin, so the line search turns back
-            return -found[0], (found[0] - found[1:]) / _DIFFERENCE
+            if self.anchor(point):
+                found = self.heights(point[:, None] + stencil)
+                if np.isfinite(found).all():
+                    return -found[0], (found[0] - found[1:]) / _DIFFERENCE
+            return 1 - height, 0 * offset  # worse than the origin, so the line search turns back
 
         def watch(intermediate_result: Any) -> None:
             if joined(intermediate_result):
@@ -94,14 +92,14 @@ class _LaplaceSearch(Search):
             point = origin + sds * result.x
             return bool(peak and peak.overlooks(point[None], -result.fun, self.depth)[0])
 
-        options = {"gtol": _LEVEL, "maxiter": _MAX_ITERATIONS}
+        options: Any = {"gtol": _LEVEL, "maxiter": _MAX_ITERATIONS}
         with np.errstate(all="ignore"):
             result = optimize.minimize(
                 cost, np.zeros(size), method="BFGS", jac=True, callback=watch, options=options
             )
         if peak and joined(result):
             return peak
-        variances, axes = np.linalg.eigh(result.hess_inv)
+        variances, axes = np.linalg.eigh(np.asarray(result.hess_inv))
         spread = sds[:, None] * axes * np.sqrt(abs(variances))
         return self.surface.place(origin + sds * result.x, -result.fun, spread)
 

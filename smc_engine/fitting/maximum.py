@@ -22,12 +22,10 @@ class Maximum:
     """`cost` is that of the work up to a first answer. A run claims more as it goes."""
 
     def __init__(self, space: Space, planned: Likelihood, start: Mapping[str, float]) -> None:
-        self._space, self._start, dimension = space, start, len(space.free)
+        self._space, self._start = space, start
         self.answer_bytes = 4 * RESULT_BYTES * len(space.estimated)
-        if planned.exact:
-            self.cost = exact_cost(planned, dimension, len(start) == dimension)
-        else:
-            self.cost = sampled_cost(space, planned, len(start) == dimension)
+        cost = exact_cost if planned.exact else sampled_cost
+        self.cost = cost(space, planned, len(start) == len(space.free))
 
     def run(self, likelihood: Likelihood, random: np.random.Generator, meter: Meter) -> Answer:
         objective = Objective(self._space, likelihood, meter)

@@ -185,4 +185,4 @@ def climb(surface: Surface, starts: Sequence[Place], enough: float) -> list[Plac
                 depth = float(surface.depths(peak.height))
                 joined = group.active & peak.overlooks(group.points, group.heights, depth)
                 leaders[joined], group.active[joined] = first, False
-    return [group.place(k) for k in leaders]
+    return [group.place(k) for k in leaders.tolist()]

@@ -10,6 +10,7 @@ from smc_engine.errors import LimitError
 from smc_engine.fitting import newton
 from smc_engine.fitting.likelihood import Likelihood
 from smc_engine.fitting.newton import Place, Surface, newton_points
+from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.peaks import LOOSE, Peak, examine
 from smc_engine.fitting.search import Objective
 from smc_engine.fitting.starts import Starts
@@ -48,12 +49,14 @@ def _climbing_points(dimension: int) -> int:
     return _USUAL_ITERATIONS * min(newton_points(dimension), 6 * dimension)
 
 
-def _rugged(objective: Objective) -> bool:
-    """Whether the model has regimes, a mixture, or a wave whose frequency may be free."""
-    space, nodes = objective.space, objective.likelihood.step.graph.nodes
-    waves = (node for node in nodes if node.operation in _PERIODIC)
+def _rugged(space: Space, likelihood: Likelihood) -> bool:
+    """Whether the model has regimes, a mixture, or a wave whose frequency may be free.
+
+    Those have lesser peaks that can draw in all of a few climbers.
+    """
+    waves = (node for node in likelihood.step.graph.nodes if node.operation in _PERIODIC)
     periodic = any({*node.parameters()} - space.fixed.keys() for node in waves)
-    return objective.likelihood.switches or periodic
+    return likelihood.switches or periodic
 
 
 def _seconds_each(likelihood: Likelihood) -> float:
@@ -69,12 +72,14 @@ class Search:
     draws_each = 12  # that are screened for a climber, at least
 
     @classmethod
-    def first_round(cls, each: float, dimension: int, complete: bool) -> tuple[int, int]:
+    def first_round(
+        cls, each: float, space: Space, rugged: bool, complete: bool
+    ) -> tuple[int, int]:
         """How many draws to screen and how many to climb from, if a point takes `each` seconds."""
         if complete:
             return 1, 1
-        affordable = int(_CLIMBING_SECONDS / (each * _climbing_points(dimension)))
-        climbers = min(max(affordable, cls.fewest_climbers), _THOROUGH)
+        affordable = int(_CLIMBING_SECONDS / (each * _climbing_points(len(space.free))))
+        climbers = _THOROUGH if rugged else min(max(affordable, cls.fewest_climbers), _THOROUGH)
         draws = max(int(_SCREENING_SECONDS / each), cls.draws_each * climbers)
         return min(draws, _MOST_DRAWS), climbers
 
@@ -83,6 +88,7 @@ class Search:
         self.surface = Surface(
             self.heights, starts.bounded, starts.sizes, self.depth, self.enough, self.lengths
         )
+        self._rugged = _rugged(objective.space, objective.likelihood)
         self.ends: list[Place] = []  # of the climbs
         self._highest = -math.inf, starts.middle
 
@@ -149,14 +155,16 @@ class Search:
         if len(self.ends) >= _THOROUGH and (arrivals >= _CONFIRMED or not peak.converged):
             return True
         agreed = arrivals >= max(self.fewest_climbers, _AGREEMENT * len(self.ends))
-        # Otherwise there may be lesser peaks that can draw in all of a few climbers.
+        # Where the data say little, there are often rival peaks.
         sds = np.linalg.norm(peak.spread[self.starts.bounded], axis=1)
         sharp = peak.converged and not (peak.flat.size or peak.ends or (sds > LOOSE).any())
-        return agreed and sharp and not _rugged(self.objective)
+        return agreed and sharp and not self._rugged
 
     def _rounds(self) -> Iterator[Peak]:
         meter, each, dimension = self.objective.meter, self.seconds_each, len(self.starts.scales)
-        draws, count = self.first_round(each, dimension, self.starts.complete)
+        draws, count = self.first_round(
+            each, self.objective.space, self._rugged, self.starts.complete
+        )
         peak, height, arrivals = None, -math.inf, 0
         for number in range(1, _MAX_ROUNDS + 1):
             meter.expect(each * (draws + count * _climbing_points(dimension)), share=0.5)
@@ -193,9 +201,10 @@ class Search:
             raise
 
 
-def exact_cost(likelihood: Likelihood, dimension: int, complete: bool) -> Cost:
+def exact_cost(space: Space, likelihood: Likelihood, complete: bool) -> Cost:
     """Of the first round. A search claims more as it goes."""
-    draws, climbers = Search.first_round(_seconds_each(likelihood), dimension, complete)
+    rugged, dimension = _rugged(space, likelihood), len(space.free)
+    draws, climbers = Search.first_round(_seconds_each(likelihood), space, rugged, complete)
     screening = likelihood.cost(draws)
     iteration = likelihood.cost(climbers * _climbing_points(dimension) // _USUAL_ITERATIONS)
     seconds = screening.seconds + _USUAL_ITERATIONS * (iteration.seconds + 3 * _CALL_SECONDS)
