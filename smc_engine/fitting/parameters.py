@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from smc_engine.compiler.assembler import Program, assemble
-from smc_engine.compiler.graph import Graph, Node
+from smc_engine.compiler.graph import Graph, Level, Node
 from smc_engine.compiler.lowering import build_step
 from smc_engine.compiler.scope import Scope
 from smc_engine.compiler.translation import formula
@@ -141,6 +141,7 @@ class _Programs:
     parameters: Program  # to those that the likelihood needs
     coordinates: Program  # from the free parameters' values
     bounds: dict[str, int]
+    varying: list[str]  # the names whose values the coordinates move
 
 
 @functools.lru_cache(maxsize=16)
@@ -156,6 +157,7 @@ def _programs(charts: Charts, names: tuple[str, ...]) -> _Programs:
         replace(needed, lanes=_FEW_LANES),
         assemble(other, back.coordinates),
         made.bounds,
+        [name for name in names if made.values[name].level == Level.VARYING],
     )
 
 
@@ -165,11 +167,8 @@ class Space:
     def __init__(self, model: Model, fixed: Mapping[str, float]) -> None:
         self.model, self.fixed = model, fixed
         bare = [name for name in model.parameters if name not in model.constants]
-        self.free = [
-            name
-            for name in (*bare, *model.constants)
-            if name in model.parameters and name not in fixed
-        ]
+        unknown = set(model.parameters) - fixed.keys()
+        self.free = [name for name in (*bare, *model.constants) if name in unknown]
         self.priors = {name: model.constants[name] for name in self.free if name not in bare}
         self.derived = [name for name, line in model.constants.items() if not line.distribution]
         self.names = [*model.parameters, *self.derived]
@@ -189,17 +188,10 @@ class Space:
         self.charts = Charts(model, tuple(fixed.items()), tuple(self.free))
         programs = _programs(self.charts, tuple(self.names))
         self.bounds, self._forward = programs.bounds, Evaluator(programs.values)
+        hidden = {name for name in self.derived if model.constants[name].hidden}
+        # The free parameters as written, and those derived from them:
+        self.estimated = [name for name in programs.varying if name not in hidden]
         self._backward, self._needed = map(Evaluator, (programs.coordinates, programs.parameters))
-
-    @property
-    def estimated(self) -> list[str]:
-        """The free parameters as written, and those derived from them."""
-        found = set(self.free)
-        for name in self.derived:
-            if any(read.name in found for read in self.model.constants[name].reads):
-                found.add(name)
-        hidden = {name for name in self.derived if self.model.constants[name].hidden}
-        return [name for name in self.names if name in found and name not in hidden]
 
     def values(self, points: Array) -> tuple[Array, Array]:
         """Also the points' log prior: -inf where a value rounds onto a bound."""
