@@ -327,3 +327,29 @@ def test_a_search_that_reaches_its_limit_returns_its_best(model, series):
     assert cut.log_likelihood.value == pytest.approx(whole.log_likelihood.value, abs=3)
     with pytest.raises(LimitError):
         plan.run(Control(max_seconds=plan.cost.seconds / 2))
+
+
+def test_a_guided_fit_finds_the_highest_of_a_waves_many_peaks():
+    model = ["w ~ uniform(0.05, 3)", "a ~ normal(0, 2)", "x[t] ~ normal(1.5, 0.25)"]
+    model += ["y[t] ~ poisson(exp(x[t] + a * sin(w * t)))"]
+    counts = simulate(model, {"w": 2.3, "a": 0.6}, 60, seed=1).series["y"]
+    for seed in range(3):
+        result = fit(model, counts, method="mle", seed=seed)
+        assert (result.likelihood, codes(result)) == ("guided", [])
+        assert result.theta["w"] == pytest.approx(2.3, abs=0.02)
+
+
+def test_returns_with_no_changes_in_volatility_are_a_normal_result():
+    series = np.tile([2.0, -2], 30)
+    result = fit(series=series, method="mle", seed=1)
+    assert result.diagnostics.reliable
+    assert "sigma at zero" in result.diagnostics.problems[0].message
+    assert math.isnan(result.parameters["phi"].sd)
+    assert result.theta["beta"] == pytest.approx(2, rel=1e-3)
+
+
+def test_entries_that_no_parameter_moves_are_not_estimates():
+    model = ["i, j in 1..2", "r ~ uniform(-1, 1)", "R[i, j] = where(i == j, 1, r)"]
+    model += ["y[t, :] ~ multivariate_normal(0, R[:, :])"]
+    result = fit(model, {"y": np.column_stack([X, Y - 1 - X])}, method="mle", seed=1)
+    assert [*result.parameters] == ["r", "R[1,2]", "R[2,1]"]

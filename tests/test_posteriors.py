@@ -195,7 +195,7 @@ def test_a_limit_refuses_at_the_start_or_gives_the_best_so_far(model, series):
     assert not progress
     result = plan.run(Control(max_seconds=plan.cost.seconds, on_claim=claims.append))
     assert claims[-1].seconds <= plan.cost.seconds
-    assert {"work_limit", "ess_not_reached"} & {*codes(result)}
+    assert bool({"work_limit", "ess_not_reached"} & {*codes(result)}) == (result.ess < 10_000)
     assert np.isfinite(list(result.theta.values())).all()
 
 
