@@ -15,9 +15,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# PEERS is the folder that holds the rivals' `run` script.
 bench: $(READY)
-	$(BIN)/python -m benchmarks.peers $(PEERS)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 pins: $(READY)
 	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt

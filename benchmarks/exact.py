@@ -1,15 +1,9 @@
-"""Times the exact and the partly integrated filters, in the engine.
+"""The exact and the partly integrated filters, in the engine: `python -m benchmarks.exact`.
 
-`python -m benchmarks.exact [PUBLISHED PEERS] [--only PART...]`. With the folder of published data and
-the one that holds the rivals' `run` script, it also times statsmodels, in turn with ours.
+`filters` and `batch` time statsmodels in turn with ours, and stop if its log-likelihood differs.
 """
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,14 +12,15 @@ from typing import Any
 import numpy as np
 
 import smc_engine as smc
-from benchmarks.published.cases import load_case
+from benchmarks.harness import median_seconds
+from benchmarks.rivals.running import available, require_agreement, run_rival
+from benchmarks.series import add_data_option, find_case
 from smc_engine.fitting.likelihood import Likelihood
-from smc_engine.results import Array
 from smc_engine.runtime.meter import Meter
 from smc_engine.statespace.inputs import resolve_inputs
 
 _ROUNDS, _BATCH = 3, 2000
-_WORKLOADS = {"seasonal": "uk_drivers", "regimes": "hamilton"}
+_NILE = {"level_sd": 38, "noise_sd": 123, "start": 1100}
 _TREND = [
     "h[0] ~ normal(-2, 0.5)",
     "g[0] ~ normal(-1, 0.5)",
@@ -36,84 +31,61 @@ _TREND = [
     "y[t] ~ normal(trend[t], exp(g[t] / 2))",
 ]
 
-# The rivals' script times no likelihood alone, so this runs in the environment that it installs.
-_LOGLIKE = """
-import json, statistics, sys, timeit
-import statsmodels.api as sm
-series, parameters = json.load(sys.stdin)
-model = sm.tsa.UnobservedComponents(series, "llevel", freq_seasonal=[{"period": 12}])
-print(statistics.median(timeit.repeat(lambda: model.loglike(parameters), number=1, repeat=101)))
-"""
 
-
-def seconds(work: Callable[[], object], repeats: int = 21) -> float:
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def _request(published: Path, workload: str) -> dict[str, Any]:
-    if workload == "level":
-        return {
-            "model": "local-level",
-            "theta": [38, 123, 1100],
-            "series": smc.load_dataset("nile").series,
-        }
-    request = load_case(published, _WORKLOADS.get(workload, workload)).request
+def _request(data: Path | None, name: str) -> dict[str, Any]:
+    if name == "nile":
+        series = {"y": smc.load_dataset("nile").series}
+        return {"model": "local-level", "theta": _NILE, "series": series}
+    request = find_case(data, name).request
     return request | {"series": {k: np.array(v, float) for k, v in request["series"].items()}}
 
 
-def _rival(peers: Path, workload: str, repeats: int) -> Any:
-    command = [str(peers / "run"), "statsmodels", workload, "1", str(repeats)]
-    return json.loads(subprocess.check_output(command))
+def _rival_seconds(name: str, request: dict[str, Any], task: str) -> float:
+    (series,) = request["series"].values()
+    answer = run_rival(
+        "statsmodels", workload=name, task=task, series=series, theta=request["theta"], repeats=21
+    )
+    ours = smc.particle_filter(**request).log_likelihood.value
+    require_agreement(f"statsmodels' {name}", ours, answer["estimates"][0], 1e-7 * abs(ours))
+    return float(answer["seconds"])
 
 
-def filters(published: Path, peers: Path) -> None:
-    print("| Model | Ours, ms | planned beforehand | statsmodels, ms | Ratio |")
-    print("|---|---|---|---|---|")
-    for workload in "level", "seasonal", "airline", "regimes", "linear20", "linear80":
-        request, rounds = _request(published, workload), []
-        whole, plan = partial(smc.particle_filter, **request), smc.particle_filter.plan(**request)
-        for _ in range(_ROUNDS):
-            rival = _rival(peers, workload, 5 if workload == "regimes" else 21)["median_s"]
-            rounds.append((seconds(whole), seconds(plan.run), rival))
-        ours, planned, theirs = 1e3 * np.median(rounds, axis=0)
-        print(
-            f"| {workload} | {ours:.2f} | {planned:.2f} | {theirs:.2f} | {theirs / ours:.2f}× |",
-            flush=True,
-        )
+def filters(data: Path | None) -> None:
+    if not available("statsmodels"):
+        return
+    print("| Model | statsmodels, ms | Ours, ms | Ratio | Planned beforehand, ms | Ratio |")
+    print("|---" * 6 + "|")
+    for name in "nile", "uk_drivers", "airline", "hamilton", "linear20", "linear80":
+        request = _request(data, name)
+        calls = partial(smc.particle_filter, **request), smc.particle_filter.plan(**request).run
+        rounds = [
+            [_rival_seconds(name, request, "filter"), *(median_seconds(call, 21) for call in calls)]
+            for _ in range(_ROUNDS)
+        ]
+        theirs, *ours = 1e3 * np.median(rounds, axis=0)
+        cells = " | ".join(f"{own:.2f} | {theirs / own:.2f}×" for own in ours)
+        print(f"| {name} | {theirs:.2f} | {cells} |", flush=True)
 
 
-def _rival_loglike(series: Array, parameters: list[float]) -> float:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    python = Path(os.environ.get("SMC_PEERS") or cache / "smc-peers", "statsmodels/bin/python")
-    given, threads = json.dumps([series.tolist(), parameters]), {"OPENBLAS_NUM_THREADS": "1"}
-    command = [str(python), "-c", _LOGLIKE]
-    return float(subprocess.check_output(command, input=given, text=True, env=os.environ | threads))
-
-
-def batch(published: Path, peers: Path) -> None:
+def batch(data: Path | None) -> None:
     """The likelihoods of many values of theta at once, beside statsmodels' of one."""
-    request, random = _request(published, "seasonal"), np.random.default_rng(1)
-    data, theta = resolve_inputs(
+    if not available("statsmodels"):
+        return
+    request, random = _request(data, "uk_drivers"), np.random.default_rng(1)
+    inputs, theta = resolve_inputs(
         request["model"], request["theta"], request["series"], None, smc.TextLimits()
     )
-    centre = [[theta[name]] for name in data.model.needed_parameters]
+    centre = [[theta[name]] for name in inputs.model.needed_parameters]
     thetas = centre * random.lognormal(0, 0.3, (len(centre), _BATCH))
     meter = Meter(smc.Control(), smc.Cost(0, 0))
-    work = partial(Likelihood(data), thetas, np.zeros(_BATCH, bool), random, meter)
-    fitted = _rival(peers, "seasonal", 1)["parameters"]
+    work = partial(Likelihood(inputs), thetas, np.zeros(_BATCH, bool), random, meter)
     rounds = [
-        (seconds(work, 5) / _BATCH, _rival_loglike(data.columns["y"], fitted))
+        (median_seconds(work) / _BATCH, _rival_seconds("uk_drivers", request, "likelihood"))
         for _ in range(_ROUNDS)
     ]
     ours, theirs = 1e6 * np.median(rounds, axis=0)
     print(
-        f"seasonal, in a batch of {_BATCH:,} values of theta on {smc.get_threads()} thread(s): "
+        f"uk_drivers, in a batch of {_BATCH:,} values of theta on {smc.get_threads()} thread(s): "
         f"{ours:.1f} µs a likelihood; statsmodels' loglike {theirs:.0f} µs: {theirs / ours:.1f}×"
     )
 
@@ -123,7 +95,7 @@ def growth() -> None:
     for steps in 1000, 10_000, 100_000:
         series = smc.simulate("structural", theta, steps, seed=1).series
         each = [
-            1e6 * seconds(partial(function, "structural", theta, series), 3) / steps
+            1e6 * median_seconds(partial(function, "structural", theta, series), 3) / steps
             for function in (smc.particle_filter, smc.smooth)
         ]
         print(f"structural, T = {steps:,}: filter {each[0]:.1f} µs a step, smoother {each[1]:.1f}")
@@ -138,7 +110,7 @@ def two_volatilities(seeds: int = 100) -> None:
                 smc.particle_filter, _TREND, None, series, N=5000, method=method, report=[]
             )
             logs = [run(seed=seed).log_likelihood.value for seed in range(seeds)]
-            products.append((float(np.var(logs, ddof=1)), seconds(run, 9)))
+            products.append((float(np.var(logs, ddof=1)), median_seconds(run, 9)))
         (plain, plain_time), (partly, partly_time) = products
         print(
             f"trend with two volatilities, series {data_seed}: {plain / partly:.1f}× less variance in "
@@ -147,21 +119,19 @@ def two_volatilities(seeds: int = 100) -> None:
 
 
 def main() -> None:
+    parts: dict[str, Callable[[Path | None], None]] = {
+        "filters": filters,
+        "batch": batch,
+        "growth": lambda _: growth(),
+        "volatilities": lambda _: two_volatilities(),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, metavar="PUBLISHED PEERS")
-    parser.add_argument("--only", nargs="+", metavar="PART")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    add_data_option(parser)
     arguments = parser.parse_args()
-    if len(arguments.folders) not in (0, 2):
-        parser.error("give both folders, or neither")
-    parts: dict[str, Callable[[], None]] = {}
-    if arguments.folders:
-        parts = {part.__name__: partial(part, *arguments.folders) for part in (filters, batch)}
-    parts |= {"growth": growth, "volatilities": two_volatilities}
-    if not parts.keys() >= set(names := arguments.only or parts):
-        parser.error(f"the parts are {', '.join(parts)}")
     smc.load_kernels()
-    for name in names:
-        parts[name]()
+    for name in arguments.only:
+        parts[name](arguments.data)
 
 
 if __name__ == "__main__":

@@ -109,10 +109,3 @@ def median_seconds(action: Callable[[], object], repeats: int = 5) -> float:
         action()
         times.append(time.perf_counter() - started)
     return statistics.median(times[1:])
-
-
-def run_peer(folder: Path, *arguments: object) -> dict[str, Any]:
-    """The JSON line that the peers' `run PEER WORKLOAD N [REPEATS] [DATA.csv]` prints."""
-    command = ["bash", str(folder / "run"), *map(str, arguments)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return dict(json.loads(output.splitlines()[-1]))

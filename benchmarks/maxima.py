@@ -1,8 +1,8 @@
-"""Maximum likelihood through HTTP, with default settings: `python -m benchmarks.maxima FOLDER CHECK`.
+"""Maximum likelihood through HTTP, with default settings: `python -m benchmarks.maxima [CHECK]`.
 
-`seeds` compares each known maximum with the answers over several seeds, `peers` times TMB,
-statsmodels and SciPy in turn with ours, and `measles` searches from starts that are 30% off. FOLDER
-holds `published/`, `failing/`, `data/` and `peers/`. The exit status is 1 if a maximum is missed.
+`peers`, the default, times TMB, statsmodels and SciPy in turn with ours, `seeds` compares each known
+maximum with the answers over several seeds, and `measles` searches from starts that are 30% off.
+Published maxima need `--data`. The exit status is 1 if a maximum is missed.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import json
 import math
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,11 +22,11 @@ from scipy import optimize, special
 
 import smc_engine as smc
 from benchmarks.fitting import gap_to_maximum
-from benchmarks.harness import Client, median_seconds, run_peer, serving
-from benchmarks.published.cases import load_case
+from benchmarks.harness import Client, median_seconds, serving
+from benchmarks.rivals.running import available, run_rival
+from benchmarks.series import add_data_option, find_case, returns, simulated_returns
 
 Json = dict[str, Any]
-_RETURNS = "data/seOMXlogreturns2012to2014.csv"
 _TOLERANCE = 0.1
 _MEASLES_PRIORS = [
     "R0 ~ lognormal(3, 2)",
@@ -37,7 +36,7 @@ _MEASLES_PRIORS = [
     "sigmaSE ~ lognormal(-2, 2)",
     "iota ~ lognormal(0, 2)",
 ]
-_MEASLES_GOAL = -3803
+_MEASLES_TOLERANCE = 1.4
 
 
 @dataclass(frozen=True)
@@ -48,29 +47,43 @@ class Known:
     ]  # of an answer below the maximum, and its error
 
 
-def _filtered(client: Client, request: Json, theta: Json, particles: int) -> tuple[float, float]:
+def _filtered(
+    client: Client, request: Json, theta: Json, particles: int = 20_000
+) -> tuple[float, float]:
     """The log-likelihood from a run of its own, so that a fit does not mark its own work."""
     body = {"model": request["model"], "series": request["series"], "theta": theta, "seed": 1}
     found = client.post("filter", body | {"report": [], "N": particles})["log_likelihood"]
     return found["value"], found["se"]
 
 
-def _below(request: Json, best: float, error: float = 0, particles: int = 20_000) -> Known:
+def _below(request: Json, best: float, error: float = 0) -> Known:
     def gap(client: Client, answer: Json) -> tuple[float, float]:
-        value, se = _filtered(client, request, answer["theta"], particles)
+        value, se = _filtered(client, request, answer["theta"])
         return best - value, math.hypot(se, error)
 
     return Known(request, gap)
 
 
-def _published(folder: Path, name: str, best: float | None = None) -> Known:
-    """Without `best`, the maximum is the source's, or else at least its value at the source's θ."""
-    case = load_case(folder / "published", name)
+def _published(folder: Path | None, name: str, best: float | None = None) -> Known:
+    """Without `best`, the maximum is the source's, or else at least its value at the source's θ.
+
+    That of a simulated series is where a search ends that starts at the true θ.
+    """
+    case = find_case(folder, name)
     request = case.request | {"theta": case.theta if case.task == "fit" else None}
-    return _below(request, best or case.maximum or case.answer, case.error)
+    if best or folder:
+        return _below(request, best or case.maximum or case.answer, case.error)
+
+    def gap(client: Client, answer: Json) -> tuple[float, float]:
+        reference, _ = _fit(client, request | {"start": case.theta}, 0)
+        return _below(request, *_filtered(client, request, reference["theta"])).gap(client, answer)
+
+    return Known(request, gap)
 
 
-def _failing(folder: Path, name: str) -> Known:
+def _failing(folder: Path | None, name: str) -> Known:
+    if not folder:
+        sys.exit(f"{name} needs --data.")
     case = json.loads((folder / "failing" / f"{name}.json").read_text("utf-8"))
     request = case["request"]
     return _below(request, case["expected"].get("log_likelihood") or _best_frequency(request))
@@ -91,24 +104,18 @@ def _volatility(series: smc.Array) -> Known:
     return Known(request, lambda _, answer: (gap_to_maximum(series, answer["theta"]), 0.0))
 
 
-def _long_returns() -> smc.Array:
-    return smc.simulate(theta=[0.98, 0.16, 0.7], T=5000, seed=1).series["y"]
-
-
-def _logistic(folder: Path) -> Callable[[], Any]:
+def _logistic(folder: Path | None) -> Callable[[], Any]:
     """SciPy's default search for German credit's maximum, from zeros."""
-    series = load_case(folder / "published", "german_credit").series
+    series = find_case(folder, "german_credit").series
     table, signs = np.array(series["X"]), 2 * np.array(series["y"]) - 1
     return partial(
         optimize.minimize, lambda b: -special.log_expit(signs * (table @ b)).sum(), np.zeros(25)
     )
 
 
-CASES: dict[str, Callable[[Path], Known]] = {
-    **{
-        name: partial(_failing, name=name)
-        for name in ("hamilton-mle", "billions-mle", "zero-noise-mle", "frequency")
-    },
+_FAILING = "hamilton-mle", "billions-mle", "zero-noise-mle", "frequency"
+CASES: dict[str, Callable[[Path | None], Known]] = {
+    **{name: partial(_failing, name=name) for name in _FAILING},
     **{
         name: partial(_published, name=name)
         for name in (
@@ -117,18 +124,11 @@ CASES: dict[str, Callable[[Path], Known]] = {
         )
     },
     "german_credit": lambda folder: _published(folder, "german_credit", -_logistic(folder)().fun),
-    "omx": lambda folder: _volatility(np.loadtxt(folder / _RETURNS)),
-    "5000-days": lambda _: _volatility(_long_returns()),
+    "500-days": lambda folder: _volatility(returns(folder)),
+    "5000-days": lambda _: _volatility(simulated_returns(5000)),
 }
-# Ours, and the peer's workload.
-_RIVALS = {
-    "omx": ("tmb", "sv"),
-    "5000-days": ("tmb", "sv"),
-    "three_rates": ("tmb", "sv3"),
-    "uk_drivers": ("statsmodels", "seasonal"),
-    "airline": ("statsmodels", "airline"),
-    "hamilton": ("statsmodels", "regimes"),
-}
+_RIVALS = dict.fromkeys(("500-days", "5000-days", "three_rates"), "tmb")
+_RIVALS |= dict.fromkeys(("uk_drivers", "airline", "hamilton"), "statsmodels")
 
 
 def _fit(client: Client, request: Json, seed: int) -> tuple[Json, float]:
@@ -141,10 +141,10 @@ def _typical_seconds(client: Client, request: Json, seeds: range) -> float:
     return statistics.median([_fit(client, request, seed)[1] for seed in (len(seeds), *seeds)][1:])
 
 
-def check_seeds(client: Client, folder: Path, names: list[str], seeds: range) -> bool:
+def check_seeds(client: Client, folder: Path | None, names: list[str], seeds: range) -> bool:
     print("| Case | Right | Reliable | Worst gap | Median seconds |\n|---|---|---|---|---|")
     missed = False
-    for name in names or CASES:
+    for name in names or [name for name in CASES if folder or name not in _FAILING]:
         known = CASES[name](folder)
         answers, times = zip(*(_fit(client, known.request, seed) for seed in seeds), strict=True)
         gaps, errors = np.transpose([known.gap(client, answer) for answer in answers])
@@ -156,30 +156,48 @@ def check_seeds(client: Client, folder: Path, names: list[str], seeds: range) ->
     return missed
 
 
-def time_peers(client: Client, folder: Path, names: list[str], seeds: range) -> bool:
-    def report(name: str, ours: float, peer: str, theirs: float) -> None:
-        print(f"| {name} | {ours:.4f} | {peer} | {theirs:.4f} | {theirs / ours:.2f}× |", flush=True)
+def _rival_fit(client: Client, name: str, request: Json) -> tuple[float, tuple[float, float]]:
+    """Its seconds, and the log-likelihood that it reaches. TMB's own is an approximation."""
+    series = request["series"]
+    (column,) = series.values() if isinstance(series, dict) else [series]
+    if _RIVALS[name] == "tmb":
+        answer = run_rival("tmb", series=column, repeats=3)
+        return answer["seconds"], _filtered(client, request, answer["theta"])
+    answer = run_rival("statsmodels", workload=name, task="fit", series=column, repeats=3)
+    return answer["seconds"], (answer["estimates"][0], 0)
 
-    print("| Case | Ours, s | Peer | Its time, s | Ratio |\n|---|---|---|---|---|")
-    for name in names or _RIVALS:
-        request, (peer, workload) = CASES[name](folder).request, _RIVALS[name]
-        with tempfile.TemporaryDirectory() as scratch:
-            files = [Path(scratch, "returns.csv")] * (workload == "sv")
-            for file in files:
-                np.savetxt(file, request["series"])
-            theirs = run_peer(folder / "peers", peer, workload, 1, 3, *files)["fit_s"]
-        report(name, _typical_seconds(client, request, seeds), peer, theirs)
-    if not names:
+
+def time_peers(client: Client, folder: Path | None, names: list[str], seeds: range) -> bool:
+    def missed(
+        name: str, request: Json, peer: str, seconds: float, best: tuple[float, float]
+    ) -> bool:
+        ours = _typical_seconds(client, request, seeds)
+        gap, error = _below(request, *best).gap(client, _fit(client, request, 0)[0])
+        times = f"{ours:.4f} | {peer} | {seconds:.4f} | {seconds / ours:.2f}×"
+        print(f"| {name} | {times} | {gap:+.3f} ± {error:.3f} |", flush=True)
+        return gap > _TOLERANCE + 2 * error
+
+    print("| Case | Ours, s | Rival | Its time, s | Ratio | Its maximum less ours |")
+    print("|---" * 6 + "|")
+    misses = []
+    for name, peer in _RIVALS.items():
+        if (name in names or not names) and available(peer):
+            request = CASES[name](folder).request
+            misses.append(missed(name, request, peer, *_rival_fit(client, name, request)))
+    if "german_credit" in names or not names:
         request = CASES["german_credit"](folder).request | {"start": {"b": [0] * 25}}
-        ours = client.seconds("fit", request | {"method": "mle", "seed": 1})
-        report("german_credit, from zeros", ours, "scipy", median_seconds(_logistic(folder)))
+        search = _logistic(folder)
+        theirs = median_seconds(search), (-search().fun, 0)
+        misses.append(missed("german_credit, from zeros", request, "scipy", *theirs))
+    if not names:
         nile = _typical_seconds(client, {"model": "local-level", "series": "nile"}, seeds)
-        report("nile", nile, "the goal", 0.02)
-    return False
+        print(f"| nile | {nile:.4f} | | | | |")
+    return any(misses)
 
 
-def search_measles(client: Client, folder: Path, names: list[str], seeds: range) -> bool:
-    case, missed = load_case(folder / "published", "measles"), False
+def search_measles(client: Client, folder: Path | None, names: list[str], seeds: range) -> bool:
+    case, missed = find_case(folder, "measles"), False
+    at_truth = case.answer if folder else _filtered(client, case.request, case.theta, 50_000)[0]
     free = [line.split()[0] for line in _MEASLES_PRIORS]
     for seed in seeds:
         factors = np.random.default_rng(seed).choice([0.7, 1.3], len(free))
@@ -192,21 +210,21 @@ def search_measles(client: Client, folder: Path, names: list[str], seeds: range)
         value, se = _filtered(client, request, answer["theta"], 50_000)
         problems = [problem["code"] for problem in answer["diagnostics"]["problems"]]
         print(f"seed {seed}: {value:.1f} ± {se:.1f} in {seconds:.0f} s {problems}", flush=True)
-        missed |= value < _MEASLES_GOAL
+        missed |= value < at_truth - _MEASLES_TOLERANCE
     return missed
 
 
 def main() -> None:
     checks = {"seeds": check_seeds, "peers": time_peers, "measles": search_measles}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("check", choices=checks)
+    parser.add_argument("check", nargs="?", choices=checks, default="peers")
+    add_data_option(parser)
     parser.add_argument("--only", nargs="*", choices=CASES, default=[])
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     with serving(max_direct_seconds=3600) as server:  # measles is past the usual limit
         check, seeds = checks[arguments.check], range(arguments.seeds)
-        sys.exit(check(Client(server), arguments.folder, arguments.only, seeds))
+        sys.exit(check(Client(server), arguments.data, arguments.only, seeds))
 
 
 if __name__ == "__main__":

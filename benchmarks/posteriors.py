@@ -1,29 +1,34 @@
-"""Posteriors with known answers, and their speed: `python -m benchmarks.posteriors FOLDER`.
+"""Posteriors' speed, beside stochvol's: `python -m benchmarks.posteriors`.
 
-FOLDER holds `failing/`, `published/`, `data/` and `peers/`. Errors are in reported standard errors.
+With `--data`, they are also checked against known answers. Errors are in reported standard errors.
 """
 
 import argparse
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import smc_engine
-from benchmarks.harness import Client, run_peer, serving
-from benchmarks.published.cases import load_case
+from benchmarks.harness import Client, serving
+from benchmarks.rivals.running import available, require_agreement, run_rival
+from benchmarks.series import add_data_option, find_case, returns, simulated_returns
 
-_RETURNS = "data/seOMXlogreturns2012to2014.csv"
+_FAILING = {"frequency": "frequency", "small-noise": "small-noise-posterior"}
 # A request, and the known log evidence and means, each with the error of its rounding.
 Case = tuple[dict[str, Any], dict[str, tuple[float, float]]]
 
 
-def _failing(folder: Path, name: str) -> Case:
+def _failing(folder: Path | None, name: str) -> Case:
+    if not folder:
+        sys.exit(f"{name} needs --data.")
     case = json.loads((folder / "failing" / f"{name}.json").read_text())
     known = {
         field.removesuffix("_mean"): (value, 1e-4)
@@ -33,35 +38,29 @@ def _failing(folder: Path, name: str) -> Case:
     return case["request"], known
 
 
-def _thalamic(folder: Path) -> Case:
-    request = load_case(folder / "published", "thalamic").request
+def _thalamic(folder: Path | None) -> Case:
+    request = find_case(folder, "thalamic").request
     del request["theta"]
-    return request, {"alpha": (0.99802, 1e-5), "s2": (0.10175, 1e-5)}
+    return request, {"alpha": (0.99802, 1e-5), "s2": (0.10175, 1e-5)} if folder else {}
 
 
-def _german_credit(folder: Path) -> Case:
-    case = load_case(folder / "published", "german_credit")
-    return case.request, {"log_evidence": (case.answer, case.error)}
+def _german_credit(folder: Path | None) -> Case:
+    case = find_case(folder, "german_credit")
+    return case.request, {"log_evidence": (case.answer, case.error)} if folder else {}
 
 
-def _omx(folder: Path) -> Case:
+def _volatility(folder: Path | None) -> Case:
     """With stochvol's own third parameter, mu, beside beta."""
-    return {"series": np.loadtxt(folder / _RETURNS).tolist(), "prior": "mu = 2 * log(beta)"}, {}
+    return {"series": returns(folder).tolist(), "prior": "mu = 2 * log(beta)"}, {}
 
 
-def _simulated_days(_: Path) -> Case:
-    returns = smc_engine.simulate(theta=[0.98, 0.16, 0.7], T=5000, seed=1).series["y"]
-    return {"series": returns.tolist()}, {}
-
-
-CASES: dict[str, Callable[[Path], Case]] = {
-    "frequency": lambda folder: _failing(folder, "frequency"),
-    "small-noise": lambda folder: _failing(folder, "small-noise-posterior"),
+CASES: dict[str, Callable[[Path | None], Case]] = {
+    **{name: partial(_failing, name=file) for name, file in _FAILING.items()},
     "german-credit": _german_credit,
     "thalamic": _thalamic,
-    "omx": _omx,
+    "500-days": _volatility,
     "eur-sek": lambda _: ({"series": "eur-sek"}, {}),
-    "5000-days": _simulated_days,
+    "5000-days": lambda _: ({"series": simulated_returns(5000).tolist()}, {}),
 }
 
 
@@ -113,11 +112,26 @@ def _rate(runs: list[tuple[dict[str, Any], float]], left_out: str = "") -> float
     return float(statistics.median(rates))
 
 
+def _beside_stochvol(
+    series: list[float], runs: list[tuple[dict[str, Any], float]], cpu: bool
+) -> str:
+    peer = run_rival("stochvol", series=series, draws=20_000, repeats=3)
+    for name, mean in peer["mean"].items():
+        ours = runs[0][0]["parameters"][name]
+        error = np.hypot(ours["se"], peer["sd"][name] / peer["ess"][name] ** 0.5)
+        require_agreement(f"stochvol's mean of {name}", ours["mean"], mean, 4 * error)
+    theirs = min(peer["ess"].values()) / peer["cpu_seconds" if cpu else "seconds"]
+    return (
+        f"  stochvol: {theirs:,.0f}; ratio {_rate(runs, 'beta') / theirs:.1f} on its "
+        f"parameters, and {_rate(runs) / theirs:.1f} with beta"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    add_data_option(parser)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--only", nargs="*", choices=CASES, default=CASES)
+    parser.add_argument("--only", nargs="*", choices=CASES)
     parser.add_argument("--no-peer", action="store_true", help="leave out stochvol")
     parser.add_argument("--cpu", action="store_true", help="count core-seconds, with no server")
     arguments = parser.parse_args()
@@ -131,18 +145,13 @@ def main() -> None:
             started = time.perf_counter()
             return client.post("fit", request), time.perf_counter() - started
 
-        for name in arguments.only:
-            case = CASES[name](arguments.folder)
+        usual = [name for name in CASES if arguments.data or name not in _FAILING]
+        for name in arguments.only or usual:
+            case = CASES[name](arguments.data)
             runs = [timed(case[0] | {"seed": seed}) for seed in range(arguments.seeds)]
             print(name, *_report(case, runs), sep="\n  ", flush=True)
-            if name == "omx" and not arguments.no_peer:
-                file = (arguments.folder / _RETURNS).resolve()
-                peer = run_peer(arguments.folder / "peers", "stochvol", "pmmh", 20_000, 3, file)
-                theirs = min(peer["ess_per_cpu_s" if arguments.cpu else "ess_per_s"].values())
-                print(
-                    f"  stochvol: {theirs:,.0f}; ratio {_rate(runs, 'beta') / theirs:.1f} on its "
-                    f"parameters, and {_rate(runs) / theirs:.1f} with beta"
-                )
+            if name == "500-days" and not arguments.no_peer and available("stochvol"):
+                print(_beside_stochvol(case[0]["series"], runs, arguments.cpu))
 
 
 if __name__ == "__main__":

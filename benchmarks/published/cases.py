@@ -41,7 +41,7 @@ def _rows(table: Table, letter: str) -> Array:
     return np.transpose([column for name, column in table.items() if name.startswith(letter)])
 
 
-def _listed(values: Array) -> Any:
+def listed(values: Array) -> Any:
     return np.where(np.isnan(values), np.array(None), values).tolist()
 
 
@@ -111,15 +111,17 @@ def model_text(name: str) -> str:
     return Path(__file__).with_name(f"{name}.smc").read_text("utf-8")
 
 
-def load_case(folder: Path, name: str) -> Case:
-    file, select, theta, answer, error, maximum = _CASES[name]
-    columns, task = select(read_table(folder / f"{file}.csv")), "filter"
+def published_theta(name: str, series: Table) -> tuple[dict[str, Any], str]:
+    """And the task that takes it."""
     if name == "german_credit":
-        table = columns["X"]
-        theta, task = {"moments": (table.T @ table / len(table)).tolist()}, "fit"
-    series = {column: _listed(values) for column, values in columns.items()}
+        table = series["X"]
+        return {"moments": (table.T @ table / len(table)).tolist()}, "fit"
+    return _CASES[name][2], "filter"
+
+
+def load_case(folder: Path, name: str) -> Case:
+    file, select, _, answer, error, maximum = _CASES[name]
+    columns = select(read_table(folder / f"{file}.csv"))
+    theta, task = published_theta(name, columns)
+    series = {column: listed(values) for column, values in columns.items()}
     return Case(name, model_text(name), theta, series, answer, error, task, maximum)
-
-
-def load_cases(folder: Path) -> dict[str, Case]:
-    return {name: load_case(folder, name) for name in NAMES}
