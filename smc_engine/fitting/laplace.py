@@ -23,13 +23,14 @@ _FIRST_ANCHORS = 4  # draws that are tried for a first mode
 _SCALING_STEP = 0.03  # of the starts' widths
 # In sds, given the other coordinates. From so near an anchor, one Newton step finds the mode.
 _DIFFERENCE = 2e-4
+_FIRST_STEP = 4.0  # SciPy's is one unit long, so a unit is this many of those sds
 _LEVEL = 0.05  # a slope in those units at which BFGS stops
 _MAX_ITERATIONS = 200
 # The difference is measured this many sds out, but no further than this along a logarithm or a logit.
 _SPAN, _LONGEST_SPAN = 2.0, 1.0
 _VARIANCE, _PATIENCE = 0.06, 4  # wanted of a run, which may take this many of the longest
-_TOLERATED = 3.0  # times that variance, since the pilot's few runs can be far out
-_HEIGHT_RUNS, _MAX_ROUNDS = 8, 6
+_TOLERATED = 3.0  # times that variance
+_HEIGHT_RUNS, _MAX_ROUNDS = 6, 6
 # Beyond these the difference is not linear enough, and the guided likelihood is surveyed instead:
 # a shift in sds, and the share of the curvature that would change an sd by a tenth.
 _LONGEST_SHIFT, _MAX_BEND = 0.7, 0.17
@@ -73,15 +74,18 @@ class _LaplaceSearch(Search):
         cross = np.hstack([np.zeros((size, 1)), np.diag(steps), -np.diag(steps)])
         height, *sides = self.heights(origin[:, None] + cross)
         bends = abs(np.reshape(sides, (2, size)).sum(axis=0) - 2 * height)
-        sds = steps / np.sqrt(bends.clip(_SCALING_STEP**2, 1e12))
-        stencil = _DIFFERENCE * sds[:, None] * np.eye(size, size + 1, 1)
+        units = _FIRST_STEP * steps / np.sqrt(bends.clip(_SCALING_STEP**2, 1e12))
+        difference, likelihood = _DIFFERENCE / _FIRST_STEP, self.objective.likelihood
+        stencil = difference * units[:, None] * np.eye(size, size + 1, 1)
 
         def cost(offset: Array) -> tuple[float, Array]:
-            point = origin + sds * offset
-            if self.anchor(point):
-                found = self.heights(point[:, None] + stencil)
+            points = (origin + units * offset)[:, None] + stencil
+            thetas = self.objective.parameters(points)
+            if likelihood.anchor(thetas[:, 0], self.objective.meter):
+                found = likelihood.laplace(thetas, self.objective.meter)
                 if np.isfinite(found).all():
-                    return -found[0], (found[0] - found[1:]) / _DIFFERENCE
+                    self.note(points, found)
+                    return -found[0], (found[0] - found[1:]) / difference
             return 1 - height, 0 * offset  # worse than the origin, so the line search turns back
 
         def watch(intermediate_result: Any) -> None:
@@ -89,10 +93,14 @@ class _LaplaceSearch(Search):
                 raise StopIteration
 
         def joined(result: Any) -> bool:
-            point = origin + sds * result.x
+            point = origin + units * result.x
             return bool(peak and peak.overlooks(point[None], -result.fun, self.depth)[0])
 
-        options: Any = {"gtol": _LEVEL, "maxiter": _MAX_ITERATIONS}
+        options: Any = {
+            "gtol": _LEVEL * _FIRST_STEP,
+            "maxiter": _MAX_ITERATIONS,
+            "hess_inv0": np.eye(size) / _FIRST_STEP**2,
+        }
         with np.errstate(all="ignore"):
             result = optimize.minimize(
                 cost, np.zeros(size), method="BFGS", jac=True, callback=watch, options=options
@@ -100,8 +108,8 @@ class _LaplaceSearch(Search):
         if peak and joined(result):
             return peak
         variances, axes = np.linalg.eigh(np.asarray(result.hess_inv))
-        spread = sds[:, None] * axes * np.sqrt(abs(variances))
-        return self.surface.place(origin + sds * result.x, -result.fun, spread)
+        spread = units[:, None] * axes * np.sqrt(abs(variances))
+        return self.surface.place(origin + units * result.x, -result.fun, spread)
 
     def climb(self, points: Array, heights: Array) -> None:
         for point in points.T:
@@ -134,18 +142,23 @@ class _LaplaceSearch(Search):
                 break
         return None
 
+    def _add_particles(self, variance: float) -> bool:
+        """If a run has too much."""
+        if noisy := variance > _TOLERATED * _VARIANCE:
+            self.objective.likelihood.aim(variance, _VARIANCE, patience=_PATIENCE)
+        return noisy
+
     def correct(self, peak: Peak) -> Iterator[Peak]:
         """From Laplace's `peak`, at which the guide has been tried."""
         objective, likelihood = self.objective, self.objective.likelihood
-        likelihood.aim(likelihood.pilot_variance, _VARIANCE, patience=_PATIENCE)
+        self._add_particles(likelihood.pilot_variance)
         objective.meter.expect(likelihood.cost(2 * len(peak.point) + _HEIGHT_RUNS).seconds, 0.9)
         self.anchor(peak.point)
         if (shift := self._shift(peak)) is not None:
             point = peak.point + peak.spread @ shift
             runs = np.tile(point[:, None], _HEIGHT_RUNS)
             logs = objective.heights(runs, self.random)
-            if np.isfinite(logs).all() and logs.var() > _TOLERATED * _VARIANCE:
-                likelihood.aim(logs.var(), _VARIANCE, patience=_PATIENCE)
+            if np.isfinite(logs).all() and self._add_particles(float(logs.var())):
                 logs = objective.heights(runs, self.random)
             if np.isfinite(logs).all():
                 yield replace(peak, point=point, log_likelihood=log_mean(logs))

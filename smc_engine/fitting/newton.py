@@ -30,7 +30,7 @@ _MAX_IDLE, _MAX_ITERATIONS = 4, 80
 _HOPELESS = 1e-3  # a climber stops if it has only this share of its lag left to gain
 # A peak's own slopes reach this far for each coordinate, in squared sds, and fall by at least this
 # share of what its curvature says.
-_SLOPES, _LEAST_FALL = 2.5, 1 / 3
+_SLOPES, _LEAST_FALL = 4.0, 1 / 3
 
 Members = NDArray[np.intp]
 

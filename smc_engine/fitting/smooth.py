@@ -116,10 +116,13 @@ class Search:
 
     def heights(self, points: Array) -> Array:
         self.objective.meter.spend(_CALL_SECONDS)
-        heights = self.measure(points)
+        self.note(points, heights := self.measure(points))
+        return heights
+
+    def note(self, points: Array, heights: Array) -> None:
+        """Keep the highest point, as the answer at a limit."""
         if heights[best := heights.argmax()] > self._highest[0]:
             self._highest = heights[best], points[:, best].copy()
-        return heights
 
     def _set_out(self, draws: int, count: int) -> None:
         """From the best of the draws and, after the first round, from some lesser ones."""

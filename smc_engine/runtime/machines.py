@@ -129,6 +129,9 @@ class Evaluator:
         """`names` are those of the input rows, for messages."""
         self.program, self._names, self._members = program, names, cores.get_threads()
         self._machine = bind(program, program.lanes, self._members, parameters)
+        self._job = Evaluation(
+            machine=self._machine, faults=[Fault() for _ in range(self._members)]
+        )
         prepare(self._machine)
 
     def __call__(
@@ -145,16 +148,11 @@ class Evaluator:
         if len(points) < rows:
             raise ValueError(f"The program reads {rows} rows, but is given {len(points)}.")
         outputs = np.empty((program.rows[Area.OUTPUT], count))
-        job = Evaluation(
-            machine=self._machine,
-            key=key,
-            count=count,
-            inputs=points,
-            input_rows=rows,
-            outputs=outputs,
-            output_rows=len(outputs),
-            faults=[Fault() for _ in range(self._members)],
-        )
+        job = self._job
+        job.key, job.count, job.inputs, job.outputs = key, count, points, outputs
+        job.input_rows, job.output_rows = rows, len(outputs)
+        for fault in job.faults:
+            fault.tag = 0
         blocks = -(-count // program.lanes)
         block_seconds = 1e-9 * program.lanes * (program.nanoseconds + rows + len(outputs))
         function = evaluate_block.address

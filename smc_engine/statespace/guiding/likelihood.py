@@ -1,6 +1,5 @@
 """For fits: Laplace's approximation to the log-likelihood, and unbiased guided estimates of it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +47,7 @@ class GuidedLikelihood:
         self._method, self._data = method, data
         self._calculi = step_calculus(method, True), step_calculus(method, False)
         self._searches: list[Search] = []  # the anchor's, and then one for each thread
-        self._runs: list[FilterRun] = []
+        self._runs: dict[Search, FilterRun] = {}  # each reads that search's guide
         self._anchored = False
         self._costs: dict[int, Cost] = {}  # of one θ, by the number of particles
         self._job = GuidedReplicates(
@@ -113,7 +112,7 @@ class GuidedLikelihood:
             cold = search.find_only(random, control.span(0, 0)) if random else search.find(control)
             found = bool(cold) and search.descend(_FOR_LAPLACE, control)
         if found:
-            self._searches[:2], self._runs, self._anchored = self._searches[1::-1], [], True
+            self._searches[:2], self._anchored = self._searches[1::-1], True
         return found
 
     def laplace(
@@ -133,14 +132,12 @@ class GuidedLikelihood:
         """One guided filter at each θ."""
         return self._work(parameters, keys, particles, _ROUGHLY, control)
 
-    def _filters(self, searches: Sequence[Search], particles: int) -> list[FilterRun]:
-        if self._runs and self._runs[0].design.count != particles:
-            self._runs = []
-        theta = dict.fromkeys(self._data.model.needed_parameters, 0.0)
-        for search in searches[len(self._runs) :]:
-            self._runs.append(FilterRun(self._design(particles), theta, key=0, members=1))
-            search.guide(self._runs[-1])
-        return self._runs
+    def _filter(self, search: Search, particles: int) -> FilterRun:
+        if search not in self._runs or self._runs[search].design.count != particles:
+            theta = dict.fromkeys(self._data.model.needed_parameters, 0.0)
+            self._runs[search] = FilterRun(self._design(particles), theta, key=0, members=1)
+            search.guide(self._runs[search])
+        return self._runs[search]
 
     def _work(
         self,
@@ -161,7 +158,7 @@ class GuidedLikelihood:
         job.filtering, rough = bool(particles), enough == _ROUGHLY and not particles
         job.iterations = _ROUGH_ITERATIONS if rough else MAX_ITERATIONS
         if particles:
-            job.runs = [run.struct for run in self._filters(searches, particles)]
+            job.runs = [self._filter(search, particles).struct for search in searches]
             job.keys, job.log_likelihoods = np.ascontiguousarray(keys), found.log_likelihoods
             job.least_ess = found.least_ess_shares
 
