@@ -23,8 +23,9 @@ def check_choice(name: str, value: str, choices: Sequence[str]) -> str:
     return value
 
 
-def check_levels(quantiles: Sequence[float]) -> tuple[float, ...]:
+def check_levels(quantiles: float | Sequence[float]) -> tuple[float, ...]:
     """Distinct and ascending."""
+    quantiles = [quantiles] if isinstance(quantiles, float | int) else quantiles
     for level in quantiles:
         if not 0 < level < 1:
             raise SmcError(f"quantiles must lie strictly between 0 and 1, but one is {level}.")

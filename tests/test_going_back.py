@@ -9,6 +9,7 @@ from scipy import stats
 
 from smc_engine import Control, SmcError, particle_filter
 from smc_engine.statespace import checkpoint
+from smc_engine.statespace.guiding.stretches import step_calculus
 from tests import oracles
 from tests.hard_cases import HARD, autoregression, crash
 from tests.oracles import assert_within
@@ -153,6 +154,38 @@ def test_with_no_guide_it_takes_the_particles_that_it_needs():
     kept = limited.run(Control(max_seconds=1.5 * limited.cost.seconds))
     assert (kept.N, kept.diagnostics.reliable) == (10_000, False)
     assert "About N = " in kept.diagnostics.problems[0].message
+
+
+def test_a_collapse_gets_more_particles_while_those_get_further():
+    model, claims = ["k[t] ~ poisson(5)", "y[t] ~ binomial(k[t], 0.9)"], []
+    with pytest.raises(SmcError, match="No particle can explain"):
+        particle_filter(model, None, [4, 17], N=10_000, seed=1)
+    result = particle_filter(model, None, [4, 17], report=[], seed=1)
+    assert result.N >= 200_000
+    assert_within(result.log_likelihood, stats.poisson.logpmf([4, 17], 4.5).sum())
+    hopeless = particle_filter.plan(model, None, [4, 180], seed=1)
+    with pytest.raises(SmcError, match="No particle can explain"):
+        hopeless.run(Control(on_claim=claims.append))
+    assert claims[-1].seconds < 25 * hopeless.cost.seconds
+
+
+def test_building_a_guide_is_counted_and_can_be_stopped():
+    model = """i, j in 1..9
+    x[0, i] ~ normal(0, 1)
+    x[t, i] ~ normal(sum(j, tanh(x[t-1, j]) / (i + j)), 0.3)
+    y[t, i] ~ poisson(exp(sum(j, x[t, j] / (i + j))))"""
+    plan = particle_filter.plan(model, None, np.ones((2, 9)), N=1000, report=[], seed=1)
+    built = step_calculus.cache_info().misses
+    assert plan.run(Control(max_seconds=0.1)).method == "bootstrap"
+    assert step_calculus.cache_info().misses == built
+
+    def stop(_):
+        if step_calculus.cache_info().misses > built:
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError) as caught:
+        plan.run(Control(on_progress=stop))
+    assert "step_calculus" in [entry.name for entry in caught.traceback]
 
 
 def test_a_hopeless_step_is_named_and_later_states_recover(post):

@@ -58,6 +58,21 @@ def test_a_simulation_has_the_covariance_and_gives_every_entry_as_observed():
     np.testing.assert_allclose(np.cov(list(series.values())), COVARIANCE, atol=0.06)
 
 
+@pytest.mark.parametrize("rank", range(5))
+def test_a_covariance_may_be_singular(rank):
+    model = [
+        "x[0, :] ~ multivariate_normal(0, C[:, :])",
+        "x[t, :] ~ multivariate_normal(x[t-1, :], C[:, :])",
+        "y[t, :] ~ normal(x[t, :], 1)",
+    ]
+    numbers = np.random.default_rng(rank)
+    for _ in range(20):
+        root = numbers.normal(size=(5, rank)) * numbers.choice([0, 0.01, 1, 30], (5, 1))
+        covariance, y = root @ root.T, numbers.normal(size=(1, 5))
+        exact = stats.multivariate_normal(cov=2 * covariance + np.eye(5)).logpdf(y)
+        np.testing.assert_allclose(steps_of(model, {"C": covariance}, y), [exact], rtol=1e-8)
+
+
 def test_zeros_in_the_text_cost_nothing():
     model = "i, j in 1..60\nC[i, j] = (i == j) * s\ny[t, :] ~ multivariate_normal(0, C[:, :])"
     assert len(smc.parse_model(model).dynamic) == 60
@@ -74,11 +89,9 @@ def test_a_multivariate_prior_gives_the_evidence_and_hides_its_helpers():
 @pytest.mark.parametrize(
     ("covariance", "words"),
     [
-        (
-            [[1, 2], [2, 1]],
-            "y[2] alone is -3, but must be positive: the covariance is not positive def",
-        ),
-        ([[-1, 0], [0, 1]], "not positive definite"),
+        ([[1, 2], [2, 1]], "y[2] alone is -3, but must be 0 or more: the covariance is not pos"),
+        ([[-1, 0], [0, 1]], "not positive semidefinite"),
+        ([[0, 1e-3], [1e-3, 1]], "not positive semidefinite"),
         ([[1, 0.5], [0.2, 1]], "must be symmetric"),
     ],
 )
@@ -102,7 +115,8 @@ def test_a_multinomial(p):
 
 
 @pytest.mark.parametrize(
-    "rates", [[0.3, 0.1, 0.7], [0, 0.2, 0], [1e-200, 1e-30, 1e-18], [6, 3, 1], [0, 0, 0]]
+    "rates",
+    [[0.3, 0.1, 0.7], [0, 0.2, 0], [1e-200, 1e-30, 1e-18], [20, 9, 1], [0, 300, 0], [0, 0, 0]],
 )
 def test_competing_exits(rates):
     model = "A[t], B[t], C[t] ~ euler_multinomial(10, a, b, c)"

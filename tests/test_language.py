@@ -98,6 +98,9 @@ def test_lines_may_come_in_any_order():
 @pytest.mark.parametrize(
     ("line", "text", "words"),
     [
+        (2, "x[t] ~ mvnormal(x[t-1], 1)", "Did you mean 'multivariate_normal'?"),
+        (2, "x[t] ~ normal(A @ x[t-1], 1)", "Write a matrix product as"),
+        (2, "log(x[t]) ~ normal(x[t-1], 1)", "write y[t] ~ lognormal("),
         (2, "x[t] ~ normall(x[t-1], 1)", "Did you mean 'normal'?"),
         (2, "x[t] ~ normal(sqr(x[t-1]), 1)", "Did you mean 'sqrt'?"),
         (2, "x[t] ~ normal(x[t-1], sdd=1)", "Did you mean 'sd'?"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine.compiler.graph import Graph, Level, Node
+from smc_engine.compiler.graph import TICK_NODES, Graph, Level, Node, tick
 from smc_engine.compiler.operations import OPERATIONS, SYSTEMS
 from smc_engine.kernels import gaussian, matrices  # noqa: F401  (they add to INSTRUCTIONS)
 from smc_engine.kernels.instructions import IN_PLACE, INSTRUCTIONS
@@ -224,7 +224,9 @@ class _Assembler:
             spare = free[node.width]
             return spare.pop() if spare else self.allocate(Area.REGISTER, node.width)
 
-        for node, (operation, arguments) in steps.items():
+        for number, (node, (operation, arguments)) in enumerate(steps.items(), 1):
+            if not number % TICK_NODES:
+                tick()
             wholes = dict.fromkeys(map(_whole, arguments))
             ended = [p for p in wholes if last_use[p] is node and self.homes[p][0] == Area.REGISTER]
             if operation in SYSTEMS:

@@ -2,7 +2,9 @@
 
 import math
 import operator
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -12,6 +14,23 @@ from numpy.typing import NDArray
 
 from smc_engine.compiler.operations import OPERATIONS
 from smc_engine.errors import ModelError
+
+TICK_NODES = 4096  # about 30 ms of building
+_tick: ContextVar[Callable[[], None]] = ContextVar("tick", default=lambda: None)
+
+
+def tick() -> None:
+    _tick.get()()
+
+
+@contextmanager
+def ticking(report: Callable[[], None]) -> Iterator[None]:
+    """Programs that are built in the block call `report` now and then, which may raise."""
+    token = _tick.set(report)
+    try:
+        yield
+    finally:
+        _tick.reset(token)
 
 
 class Level(IntEnum):
@@ -218,6 +237,8 @@ class Graph:
         if (found := self._known.get(key)) is None:
             found = self._known[key] = Node(len(self.nodes), operation, key[1], level, width)
             self.nodes.append(found)
+            if not found.order % TICK_NODES:
+                tick()
         return found
 
     def _simplify(self, name: str, arguments: list[Node], plain: bool) -> Node | None:

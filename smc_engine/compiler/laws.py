@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from smc_engine.compiler.graph import Check, Graph, Node
 from smc_engine.compiler.translation import formula
-from smc_engine.language.distributions import NON_NEGATIVE, Constraint, Distribution
+from smc_engine.language.distributions import NON_NEGATIVE, UNCHECKED, Constraint, Distribution
 from smc_engine.language.lines import Line
 
 # The golden ratio, and other numbers that fractions approach slowly and that are unrelated to it.
@@ -17,7 +17,8 @@ _LATTICE_STRIDES = ((math.sqrt(5) - 1) / 2, *(math.sqrt(prime) % 1 for prime in 
 def _require(
     graph: Graph, node: Node, constraint: Constraint, check: Check, guard: Node | None
 ) -> None:
-    graph.require(node, constraint.low, constraint.high, check, guard)
+    if constraint is not UNCHECKED:
+        graph.require(node, constraint.low, constraint.high, check, guard)
     if constraint.whole:
         fraction = formula(graph, "where(floor(v) == v, 0, v)", {"v": node})
         graph.require(fraction, 0, 0, check, guard)

@@ -25,6 +25,7 @@ class Constraint:
 
 REAL = Constraint("finite")
 BOUND = Constraint("a number", low=-math.inf, high=math.inf)
+UNCHECKED = replace(BOUND, description="anything")  # so it is computed only where it is read
 POSITIVE = Constraint("positive and finite", low=math.ulp(0))
 SPREAD = replace(POSITIVE, zero_when_drawn=True)
 NON_NEGATIVE = Constraint("finite and not negative", low=0)
@@ -267,3 +268,11 @@ _TABLE = (
     ),
 )
 DISTRIBUTIONS = {distribution.name: distribution for distribution in _TABLE}
+
+# The binomial within `euler_multinomial`, which also knows q = 1 - p where that would cancel.
+EXITS = replace(
+    DISTRIBUTIONS["binomial"],
+    parameters={"n": COUNT, "p": PROBABILITY, "q": UNCHECKED},
+    log_density="x = where(p > 0.5, n - x, x); p = where(p > 0.5, q, p);"
+    + DISTRIBUTIONS["binomial"].log_density,
+)

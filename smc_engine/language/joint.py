@@ -1,16 +1,20 @@
 """Laws of several variables, as chains of scalar laws that each depend on the variables before."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from smc_engine.errors import ModelError
 from smc_engine.language.distributions import (
     COUNT,
     DISTRIBUTIONS,
+    EXITS,
     NON_NEGATIVE,
     POSITIVE,
     PROBABILITY,
     Constraint,
+    Distribution,
 )
 from smc_engine.language.folding import added, binary, call, chain, where
 from smc_engine.language.lines import (
@@ -27,6 +31,11 @@ from smc_engine.language.syntax import NOW, Expression, Reference
 _SUM_OF_ONE = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
 _SYMMETRIC = Constraint("0, since the matrix must be symmetric", low=0, high=0)
 _ASYMMETRY = 1e-6  # that rounding may leave, as a correlation
+# A pivot within these shares of its variance is what rounding has left of 0.
+_ZERO_PIVOT = (-1e-9, 1e-13)
+# This share stands in for it as a divisor. Rounding then passes on nothing, while an entry that a
+# semidefinite matrix could not have makes a later pivot negative.
+_IN_PLACE_OF_ZERO = 1e-6
 
 
 class Helpers:
@@ -63,13 +72,17 @@ class Helpers:
         return target
 
     def draw(
-        self, name: str, law: str, *arguments: Expression, requirements: Sequence[Requirement] = ()
+        self,
+        name: str,
+        law: Distribution,
+        *arguments: Expression,
+        requirements: Sequence[Requirement] = (),
     ) -> Reference:
         self.budget.spend(LAW_TERMS, self.origin)
         self.lines.append(
             self.origin.changed(
                 target=Reference(name, self.origin.target.index),
-                distribution=DISTRIBUTIONS[law],
+                distribution=law,
                 arguments=arguments,
                 requirements=(*self.origin.requirements, *requirements),
             )
@@ -80,10 +93,23 @@ class Helpers:
 def _factor(
     helpers: Helpers, matrix: list[list[Expression]], names: Sequence[str], subject: str
 ) -> tuple[list[dict[int, Expression]], list[Expression]]:
-    """L, by rows and without its zeros, and D of the matrix's L D Lᵀ."""
-    definite = replace(POSITIVE, description=f"positive: the {subject} is not positive definite")
+    """L, by rows and without its zeros, and D of the matrix's L D Lᵀ. A covariance may be singular."""
+    singular = subject == "covariance"
+    wanted = (
+        replace(NON_NEGATIVE, description="0 or more: the covariance is not positive semidefinite")
+        if singular
+        else replace(POSITIVE, description="positive: the precision is not positive definite")
+    )
     lower: list[dict[int, Expression]] = []
     pivots: list[Expression] = []
+
+    @functools.cache
+    def divisor(j: int) -> Expression:
+        if not singular:
+            return pivots[j]
+        small = binary(binary(_IN_PLACE_OF_ZERO, "*", matrix[j][j]), "+", 1e-300)
+        return helpers.hold(where(binary(pivots[j], ">", 0.0), pivots[j], small))
+
     for i, row in enumerate(matrix):
         scaled: dict[int, Expression] = {}  # this row of L D
         lower.append({})
@@ -101,14 +127,13 @@ def _factor(
                 what = f"the {subject} of {names[i]} and {names[j]} less its mirror image"
                 checks += helpers.require(excess, what, _SYMMETRIC)
             if rest != 0.0:
-                if pivots[j] == 0.0:
-                    raise ModelError(f"The {subject} is not positive definite: {names[j]} has 0.")
                 scaled[j] = helpers.hold(rest)
-                lower[i][j] = helpers.hold(binary(scaled[j], "/", pivots[j]))
-        # A variance that the text makes 0 is a variable without noise.
-        if row[i] != 0.0 or scaled or subject == "precision":
-            what = f"what the {subject} leaves to {names[i]} alone"
-            checks += helpers.require(rest, what, definite)
+                lower[i][j] = helpers.hold(binary(scaled[j], "/", divisor(j)))
+        if singular and shared:
+            low, high = (binary(share, "*", row[i]) for share in _ZERO_PIVOT)
+            rest = helpers.hold(rest)
+            rest = where(chain(["<=", "<="], [low, rest, high]), 0.0, rest)
+        checks += helpers.require(rest, f"what the {subject} leaves to {names[i]} alone", wanted)
         pivots.append(helpers.hold(rest, checks))
     return lower, pivots
 
@@ -151,9 +176,37 @@ def multivariate_normal(
     for i, name in enumerate(names):
         mean = added([means[i], *(binary(w, "*", residuals[j]) for j, w in weights[i].items())])
         mean = helpers.hold(mean) if i in needed and not precision else mean
-        value = helpers.draw(name, "normal", mean, sds[i])
+        value = helpers.draw(name, DISTRIBUTIONS["normal"], mean, sds[i])
         if i in needed:
             residuals[i] = helpers.hold(binary(value, "-", means[i] if precision else mean))
+
+
+def _share(part: Expression, whole: Expression) -> Expression:
+    return where(binary(part, ">", 0.0), binary(part, "/", whole), 0.0)
+
+
+def _exit_chances(
+    helpers: Helpers, rates: Sequence[Expression], tails: Sequence[Expression]
+) -> list[tuple[Expression, ...]]:
+    """Of taking each exit and of passing it, for one who has passed those before."""
+    total = tails[0]
+    leaving = helpers.hold(call("-", call("expm1", call("-", total))))
+    staying = call("exp", call("-", total))
+    if len(rates) == 1:
+        return [(leaving, staying)]
+
+    def taking(rate: Expression) -> Expression:
+        return binary(leaving, "*", binary(rate, "/", total))
+
+    staying = helpers.hold(staying)
+    later = (helpers.hold(binary(staying, "+", taking(tail))) for tail in tails[1:])
+    return [
+        (
+            where(binary(rate, ">", 0.0), binary(taking(rate), "/", reaching), 0.0),
+            binary(passing, "/", reaching),
+        )
+        for rate, (reaching, passing) in zip(rates, pairwise([1.0, *later, staying]), strict=True)
+    ]
 
 
 def multinomial(
@@ -178,22 +231,17 @@ def multinomial(
         tails.append(helpers.hold(binary(value, "+", tails[-1])))
     total, left = tails[-1], helpers.hold(count)
     if rates:
-        leaving = helpers.hold(call("-", call("expm1", call("-", total))))
-        staying = helpers.hold(call("exp", call("-", total))) if len(names) > 1 else 0.0
+        chances = _exit_chances(helpers, parts, tails[::-1])
     else:
         checks += helpers.require(total, "the sum of the probabilities", _SUM_OF_ONE)
-    for position, (name, value, tail) in enumerate(zip(names, parts, tails[::-1], strict=True)):
-        if not rates:
-            chance = binary(value, "/", tail)
-        else:
-            chance = binary(leaving, "*", binary(value, "/", total))
-            if position:
-                later = binary(leaving, "*", binary(tail, "/", total))
-                chance = binary(chance, "/", binary(staying, "+", later))
-        alone = rates and len(names) == 1
-        chance = leaving if alone else where(binary(value, ">", 0.0), chance, 0.0)
+        chances = [(_share(value, tail),) for value, tail in zip(parts, tails[::-1], strict=True)]
+    for position, (name, chance) in enumerate(zip(names, chances, strict=True)):
         drawn = helpers.draw(
-            name, "binomial", left, chance, requirements=() if position else checks
+            name,
+            EXITS if rates else DISTRIBUTIONS["binomial"],
+            left,
+            *chance,
+            requirements=() if position else checks,
         )
         if position < len(names) - 1:
             # An observed count can pass what is left, on a particle that it thereby rules out.

@@ -86,8 +86,9 @@ class Model:
         """The lines that score these variables' columns, which may be hidden ones."""
         return tuple(own for name in observed for own in self.branches.get(name, (name,)))
 
-    def entries(self, names: Iterable[str]) -> list[str]:
+    def entries(self, names: str | Iterable[str]) -> list[str]:
         """The names, with an array's replaced by those of its variables, and spaces removed."""
+        names = [names] if isinstance(names, str) else names
         by_array: dict[str, list[str]] = {}
         for variable in self.variables:
             by_array.setdefault(split_entry(variable)[0], []).append(variable)

@@ -126,7 +126,8 @@ def _bind(call: Expression) -> tuple[str, tuple[Expression, ...], bool]:
             "After '~' comes one distribution, as in normal(0, 1). Use '=' for a formula."
         )
     if call.name not in LAWS:
-        hint = did_you_mean(call.name, LAWS) or f" There are: {', '.join(LAWS)}."
+        meant = re.sub("(?i)^mv_?n.*", "multivariate_n", call.name)
+        hint = did_you_mean(meant, LAWS) or f" There are: {', '.join(LAWS)}."
         raise ModelError(f"'{call.name}' is not a distribution.{hint}")
     count, precision = len(call.arguments) + len(call.keywords), "precision" in dict(call.keywords)
     if call.name in MULTINOMIALS:

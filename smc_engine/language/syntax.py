@@ -117,6 +117,10 @@ class Parser:
         hint = ""
         if self._position and (kind in ("name", "number") or found == "("):
             hint = " Write * to multiply." if wanted.startswith(("an operator", "')'")) else ""
+        if found == "@":
+            hint = " Write a matrix product as sum(j, A[i, j] * x[t-1, j])."
+        elif found == "(" and self._peek(-1) == "log" and self._position == 1:
+            hint = " For a normal logarithm, write y[t] ~ lognormal(meanlog, sdlog)."
         shown = f"'{found[:40]}'" if found.isprintable() else ascii(found)
         raise ModelError(
             f"Expected {wanted}{after}, but found {shown if found else 'the end'}.{hint}"

@@ -28,8 +28,7 @@ def reported_variables(data: Data, report: Sequence[str] | None) -> tuple[str, .
     latent = data.roles.latent
     if report is None:
         return latent
-    if isinstance(report, str):
-        raise SmcError("report must be a list of variables.")
+    report = [report] if isinstance(report, str) else report
     wanted = set(data.model.entries(report))
     for name in report:
         if not set(entries := data.model.entries([name])) & set(latent):

@@ -8,7 +8,7 @@ from enum import Enum, auto
 import numpy as np
 
 from smc_engine.compiler.assembler import Program, assemble
-from smc_engine.compiler.graph import Graph
+from smc_engine.compiler.graph import Graph, ticking
 from smc_engine.compiler.guiding import Steer, Steering
 from smc_engine.kernels import runs
 from smc_engine.kernels.runs import Stream
@@ -66,6 +66,13 @@ def _as_normal(state: FilterState, steering: Steering) -> list[float]:
     return [*(rows | dict(zip(steering.states, means, strict=True))).values(), *loadings.ravel()]
 
 
+def building_cost(method: Guided) -> Cost:
+    """Of a `Redo`'s programs, whether or not they are at hand: derivatives, and the guide's table."""
+    steering = method.steerings[1]
+    size = len(steering.noises) + len(steering.before)
+    return Cost(size * (3e-5 * len(method.sites.graph.nodes) + 2e-4 * size), 0)
+
+
 class Redo:
     """The guided twins of a run's sweeps. They share its particles, its reports and its trace.
 
@@ -101,7 +108,8 @@ class Redo:
         first = origin.steps if origin else 0
         kind = origin is None, max(4, 1 << (step - first - 1).bit_length())
         if kind not in self._searches:
-            head = cloud_calculus(self.method) if origin else step_calculus(self.method, True)
+            with ticking(lambda: control.on_progress(0)):
+                head = cloud_calculus(self.method) if origin else step_calculus(self.method, True)
             self._searches[kind] = Search(head, self._body, kind[1])
         self._latest = search = self._searches[kind]
         head_values = _as_normal(origin, self._body.steering) if origin else self._parameters

@@ -98,14 +98,12 @@ class GuidedRun(SteeredRun):
 
     def _go_back(self, now: FilterState, control: Control) -> bool:
         """Ever further, until the step after `now` is sound."""
-        if not self.redo:
+        if not (redo := self._prepare_redo(control)):
             return False
         witness = (
             None
             if self.failed
-            else Witness(
-                *self.redo.states(self.spare.values, self.spare.log_weights), self.spare.ess
-            )
+            else Witness(*redo.states(self.spare.values, self.spare.log_weights), self.spare.ess)
         )
         ess = witness.ess / self.design.count if witness else 0
         # Where every step is thin, as under precise sensors, the filter soon forgets any error.

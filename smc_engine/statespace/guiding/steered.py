@@ -1,6 +1,5 @@
 """A run that can follow a guide, and the checks on one that spans the whole series."""
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,13 +7,14 @@ from enum import Enum, auto
 
 import numpy as np
 
+from smc_engine.compiler.graph import ticking
 from smc_engine.errors import LimitError
 from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost
 from smc_engine.statespace import trouble
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.guiding import past as keeping
-from smc_engine.statespace.guiding.redo import Found, Redo
+from smc_engine.statespace.guiding.redo import Found, Redo, building_cost
 from smc_engine.statespace.guiding.standards import (
     SOUND,
     USUAL,
@@ -66,7 +66,7 @@ class SteeredRun(FilterRun):
         self._past = Past(design.data.table[:, :0], design.data.steps_before)
         self._extra_seconds = 0.0
         self.whole = False  # whether one guide served the whole series
-        self.__dict__.pop("redo", None)
+        self.redo: Redo | None = None  # see `_prepare_redo`
 
     def trace(self) -> Trace:
         trace = super().trace()
@@ -84,11 +84,15 @@ class SteeredRun(FilterRun):
             (self.redo.method, self.redo.table) if self.whole and self.redo else super().as_walked()
         )
 
-    @functools.cached_property
-    def redo(self) -> Redo | None:
-        data, method = self.design.data, guided_form(self.design.method)
-        series = np.hstack([self._past.series, data.table])
-        return Redo(self, method, series, self._past.steps_before) if method else None
+    def _prepare_redo(self, control: Control) -> Redo | None:
+        """None if the model has no guide, or the limits leave no room to build its programs."""
+        if not self.redo:
+            with ticking(lambda: control.on_progress(0)):
+                data, method = self.design.data, guided_form(self.design.method)
+                if method and self._can_afford(building_cost(method), control):
+                    series = np.hstack([self._past.series, data.table])
+                    self.redo = Redo(self, method, series, self._past.steps_before)
+        return self.redo
 
     @property
     def _steps(self) -> int:
@@ -161,8 +165,9 @@ class SteeredRun(FilterRun):
 
     def _guide_whole(self, control: Control) -> bool:
         data, quiet = self.design.data, control.span(0, 0)
-        if not self.redo:
+        if not self._prepare_redo(control):
             return False
+        assert self.redo
         if not self._can_afford(cost := self.redo.cost(data.steps, _WHOLE_AVERAGINGS), control):
             return False
         searched = 1 - self.redo.following_seconds(data.steps) / cost.seconds
