@@ -11,7 +11,7 @@ import smc_engine
 
 ROOT = Path(__file__).parent.parent
 WEB = ("service", "fastapi", "starlette", "pydantic", "dbos")
-BELOW_RUNTIME = ("errors", "kernels", "language", "compiler")
+BELOW_RUNTIME = ("caching", "errors", "kernels", "language", "compiler")
 PUBLIC = """
     BatchResult Budget DividedPlan Failure backtest batch
     Array Control Cost DATASETS DEFAULT_LIMITS DEFAULT_MODEL DISTRIBUTIONS Distribution
@@ -41,7 +41,7 @@ def imports(folder):
     [
         ("smc_engine", WEB, ()),
         ("smc_engine/kernels", ("smc_engine", "scipy"), ("smc_engine.kernels",)),
-        ("smc_engine/language", ("smc_engine", "numba"), engine("errors", "language")),
+        ("smc_engine/language", ("smc_engine", "numba"), engine("caching", "errors", "language")),
         ("smc_engine/compiler", ("smc_engine", "numba"), engine(*BELOW_RUNTIME)),
         (
             "smc_engine/runtime",

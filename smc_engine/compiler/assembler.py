@@ -1,5 +1,6 @@
 """Graph to instructions: what is needed, when it can be skipped, and where each value lives."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ _BLOCK = 512
 _CHECKS_WORTH_SCREENING = 6  # fewer take no longer to make than to screen
 _PRODUCTS = ("multiply", "strong_multiply")
 _LEAVES = ("literal", "parameter", "series", "coordinates", "matrix", "input", "slice", "result")
+# An enum's member is slow to look up.
+_VARYING, _UNIFORMS, _REGISTERS = Level.VARYING, Area.UNIFORM, Area.REGISTER
+_BY_STEP = frozenset({Area.SERIES, Area.TABLE})
+
+_Steps = dict[Node, tuple[str, tuple[Node, ...]]]
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,10 @@ def _find_guards(graph: Graph, outputs: Sequence[Node]) -> dict[Node, Node | Non
         if node not in guards:
             continue
         wanted = [guards[node]] * len(node.arguments)
-        if node.operation == "where" and node.arguments[0].level == Level.UNIFORM and not wanted[0]:
+        if node.operation == "where" and not node.arguments[0].level and not wanted[0]:
             wanted[1:] = node.arguments[0], graph.apply("equal", node.arguments[0], 0.0)
         for argument, guard in zip(node.arguments, wanted, strict=True):
-            agreed = argument.level == Level.VARYING and guards.get(argument, guard) is guard
+            agreed = argument.level is _VARYING and guards.get(argument, guard) is guard
             guards[argument] = guard if agreed else None
     waiting = [guard for guard in guards.values() if guard]
     while waiting:
@@ -68,7 +74,7 @@ def _find_guards(graph: Graph, outputs: Sequence[Node]) -> dict[Node, Node | Non
     return guards
 
 
-def _fuse(needed: list[Node], outputs: Sequence[Node]) -> dict[Node, tuple[str, tuple[Node, ...]]]:
+def _fuse(needed: list[Node], outputs: Sequence[Node]) -> _Steps:
     """Each instruction's operation and arguments, with products folded into their only sum."""
     uses = Counter([*outputs, *(argument for node in needed for argument in node.arguments)])
     steps = {
@@ -89,6 +95,23 @@ def _whole(node: Node) -> Node:
     return _whole(node.arguments[0]) if node.operation == "slice" else node
 
 
+def _last_uses(steps: _Steps, outputs: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For each instruction, the values that no later one reads."""
+    seen, ending = set(map(_whole, outputs)), dict[Node, list[Node]]()
+    for node, (_, arguments) in reversed(steps.items()):
+        for part in map(_whole, arguments):
+            if part not in seen:
+                seen.add(part)
+                ending.setdefault(node, []).append(part)
+    return ending
+
+
+@functools.lru_cache(maxsize=4096)
+def _operand(area: Area, row: int, mask: int) -> Operand:
+    """Programs share these, which are slow to make."""
+    return Operand(area=area, row=row, mask=mask)
+
+
 class _Assembler:
     def __init__(self, graph: Graph, outputs: Sequence[Node], parameter_count: int) -> None:
         self.always = graph.literal(1)
@@ -103,7 +126,6 @@ class _Assembler:
         self.homes = {node: (Area.UNIFORM, row) for row, node in enumerate(self.literals)}
         self.rows = Counter({Area.REGISTER: 1})  # drivers use the first as scratch
         self.shared: dict[int, int] = {}  # a table row's place among the shared uniforms
-        self.operands: dict[tuple[int, int, int], Operand] = {}
         self.code: dict[Level, list[Instruction]] = {level: [] for level in Level}
         self.unused = self.operand(*self.homes[self.always])
         self.checks: list[Node] = []
@@ -138,20 +160,17 @@ class _Assembler:
         if node.operation == "slice":
             area, row = self.home(node.arguments[0], level)
             return area, row + node.value
-        if level > Level.UNIFORM and self.homes[node][0] == Area.SERIES:
-            row_in_table = self.allocate(Area.TABLE, 1)
-            self.emit(Level.UNIFORM, "copy", (node,), row_in_table)
-            self.homes[node] = row_in_table
-        area, row = self.homes[node]
-        if level > Level.UNIFORM and area == Area.TABLE:
-            return Area.UNIFORM, self.first_shared + self.shared.setdefault(row, len(self.shared))
-        return area, row
+        area, row = home = self.homes[node]
+        if not level or area not in _BY_STEP:
+            return home
+        if area == Area.SERIES:
+            _, row = in_table = self.allocate(Area.TABLE, 1)
+            self.emit(Level.UNIFORM, "copy", (node,), in_table)
+            self.homes[node] = in_table
+        return _UNIFORMS, self.first_shared + self.shared.setdefault(row, len(self.shared))
 
     def operand(self, area: Area, row: int, repeated: bool = False) -> Operand:
-        key = area, row, 0 if area == Area.UNIFORM else self.lanes - 1 if repeated else -1
-        if key not in self.operands:
-            self.operands[key] = Operand(area=area, row=row, mask=key[2])
-        return self.operands[key]
+        return _operand(area, row, 0 if area is _UNIFORMS else self.lanes - 1 if repeated else -1)
 
     def emit(
         self,
@@ -181,7 +200,7 @@ class _Assembler:
             )
         )
         elements = width * (width + 1) / 4 if operation == "triangular_product" else width
-        self.nanoseconds += (level == Level.VARYING) * elements * OPERATIONS[operation].nanoseconds
+        self.nanoseconds += (level is _VARYING) * elements * OPERATIONS[operation].nanoseconds
 
     def emit_system(self, node: Node, results: Sequence[Node]) -> None:
         """`results` have their homes already."""
@@ -210,8 +229,7 @@ class _Assembler:
         steps = _fuse(self.needed, outputs)
         places = [(node, self.allocate(Area.OUTPUT, node.width)) for node in outputs]
         direct = {node: place for node, place in places if node.level == Level.VARYING}
-        last_use = {_whole(part): node for node, (_, parts) in steps.items() for part in parts}
-        last_use |= {_whole(node): self.always for node in outputs}
+        ending = _last_uses(steps, outputs)
         free = defaultdict(list, {1: [(Area.REGISTER, 0)]})
         results = defaultdict(list)
         for node in self.needed:
@@ -227,19 +245,18 @@ class _Assembler:
         for number, (node, (operation, arguments)) in enumerate(steps.items(), 1):
             if not number % TICK_NODES:
                 tick()
-            wholes = dict.fromkeys(map(_whole, arguments))
-            ended = [p for p in wholes if last_use[p] is node and self.homes[p][0] == Area.REGISTER]
+            ended = [part for part in ending.get(node, ()) if self.homes[part][0] is _REGISTERS]
             if operation in SYSTEMS:
                 self.homes |= {result: new_home(result) for result in results[node]}
                 self.emit_system(node, results[node])
                 free[1] += [self.homes[part] for part in ended]
                 continue
-            overwritable = [p for p in ended if p.width == node.width and operation in IN_PLACE]
-            if any(part.operation == "slice" for part in arguments):
-                overwritable = []
+            overwritable = []
+            if ended and operation in IN_PLACE and "slice" not in [a.operation for a in arguments]:
+                overwritable = [part for part in ended if part.width == node.width]
             if operation in ("require", "add_log_weight"):
                 out = Area.LOG_WEIGHT, 0
-            elif node.level < Level.VARYING:
+            elif node.level is not _VARYING:
                 out = self.allocate(Area.FIXED if node.level else Area.TABLE, node.width)
             elif overwritable and node not in direct:
                 out = self.homes[overwritable[0]]

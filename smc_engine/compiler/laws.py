@@ -20,8 +20,8 @@ def _require(
     if constraint is not UNCHECKED:
         graph.require(node, constraint.low, constraint.high, check, guard)
     if constraint.whole:
-        fraction = formula(graph, "where(floor(v) == v, 0, v)", {"v": node})
-        graph.require(fraction, 0, 0, check, guard)
+        whole = graph.apply("equal", graph.apply("floor", node), node)
+        graph.require(graph.apply("where", whole, 0.0, node), 0, 0, check, guard)
 
 
 def require_all(graph: Graph, line: Line, values: Iterable[Node], guard: Node | None) -> None:

@@ -1,7 +1,6 @@
 """Builds jointly normal variables into a graph, for the instructions in `kernels.gaussian`."""
 
 import bisect
-import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.kernels.linear_system import PLACE_WORDS, UNUSED, LinearSystem
 from smc_engine.kernels.packs import WIDTH, whole_packs
@@ -38,7 +38,7 @@ class Layout:
     columns: tuple[int, ...]
     repeats: int = 0  # for `stationary`, about how many doublings
 
-    @functools.cached_property
+    @cached_property
     def _extents(self) -> list[int]:
         """In floats. A result takes up the columns of the pivots before it."""
         extents = list(range(1, self.states + 1))
@@ -50,7 +50,7 @@ class Layout:
             reach = extents[row] if row + self.results < self.observed + self.factored else reach
         return [whole_packs(extent) if self.shared else WIDTH * extent for extent in extents]
 
-    @functools.cached_property
+    @cached_property
     def nanoseconds(self) -> float:
         """For one lane."""
         extents, terms = self._extents, [source for row in self.sources for source in row]

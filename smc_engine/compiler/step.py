@@ -1,9 +1,9 @@
 """A model's step as ordered sites in one graph. Every method, and every question, starts here."""
 
-import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.language.distributions import Distribution
 from smc_engine.language.lines import Line
@@ -46,11 +46,11 @@ class Step:
     # The nodes that are known to be scale × exp(exponent), with those two.
     factors: Mapping[Node, tuple[Node, Node]] = field(default_factory=dict)
 
-    @functools.cached_property
+    @cached_property
     def random(self) -> list[Site]:
         return [site for site in self.sites.values() if site.law]
 
-    @functools.cached_property
+    @cached_property
     def observed(self) -> list[Site]:
         return [site for site in self.random if site.column]
 
@@ -58,7 +58,7 @@ class Step:
         """Whether any of `nodes` depends on any of `leaves`."""
         return bool(self.graph.leaves_of(nodes) & self.graph.leaves_of(leaves))
 
-    @functools.cached_property
+    @cached_property
     def unread(self) -> frozenset[str]:
         """The random variables on which nothing depends, in this step or the next."""
         read = self.graph.leaves_of(node for site in self.sites.values() for node in site.inputs)
@@ -68,12 +68,12 @@ class Step:
             if site.name not in self.before and not read & self.graph.leaves_of([site.value])
         )
 
-    @functools.cached_property
+    @cached_property
     def states(self) -> list[Site]:
         """The unobserved random variables, leaving out a sensor that is merely absent."""
         return [site for site in self.random if not site.column and site.name not in self.unread]
 
-    @functools.cached_property
+    @cached_property
     def random_starts(self) -> list[str]:
         """The carried variables that are uncertain at time 0."""
         assert self.start

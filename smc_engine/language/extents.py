@@ -6,13 +6,13 @@ variable can take, or by the entries that the text and `theta` name. Any other a
 what the expansion reads of it.
 """
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from smc_engine.caching import cached_property
 from smc_engine.language.names import MAX_INDEX, Array, Names
 from smc_engine.language.slices import ALONG_TARGET, EACH, Over, is_slice
 from smc_engine.language.spans import Span, Spans, hull, is_bounded
@@ -120,7 +120,7 @@ class Extents:
         for equation in names.equations:
             self._pair_with_targets(equation)
 
-    @functools.cached_property
+    @cached_property
     def _tables(self) -> set[str]:
         """The arrays that `=` lines fill from indices and numbers."""
         names = self._names

@@ -24,7 +24,8 @@ class Source:
 
     @property
     def place(self) -> str:
-        shown = "".join(c if c.isprintable() else " " for c in self.text[:120])
+        if not (shown := self.text[:120]).isprintable():
+            shown = "".join(c if c.isprintable() else " " for c in shown)
         return f"Line {self.number} ({shown}{'...' * (len(self.text) > 120)})"
 
     def error(self, cause: str, code: str | None = None) -> ModelError:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from smc_engine.caching import cached_property
 from smc_engine.errors import ModelError, did_you_mean
 from smc_engine.language.conditioning import Conditioning, condition, not_before
 from smc_engine.language.custom_density import CUSTOM_DENSITY, column_of, read_columns
@@ -51,23 +52,23 @@ class Model:
         by_number = {statement.number: statement.text for statement in self.statements}
         return "\n".join(by_number.get(number + 1, "") for number in range(max(by_number)))
 
-    @functools.cached_property
+    @cached_property
     def variables(self) -> list[str]:
         """Whatever the user gave a [t] line, as written."""
         visible = (line for line in self.lines if line.target.index == NOW and not line.hidden)
         return _by_array(line.target.name for line in visible)
 
-    @functools.cached_property
+    @cached_property
     def random_variables(self) -> list[str]:
         return [n for n in self.variables if self.dynamic[n].distribution or n in self.branches]
 
-    @functools.cached_property
+    @cached_property
     def named_covariates(self) -> tuple[str, ...]:
         """The covariates as the user knows them."""
         names = (name for name, _ in self.feeds.values() if name not in self.dynamic)
         return tuple(_by_array(names))
 
-    @functools.cached_property
+    @cached_property
     def undrawable(self) -> list[str]:
         """The variables that have a density only."""
         return [
@@ -101,7 +102,7 @@ class Model:
             line for line in self.lines if any(r.name in known for r in (*line.reads, line.target))
         )
 
-    @functools.cached_property
+    @cached_property
     def needed_parameters(self) -> tuple[str, ...]:
         """Those that the states and observations depend on; the rest appear in priors only."""
         lines = [*self.initial.values(), *self.dynamic.values()]

@@ -1,10 +1,10 @@
 """What each name in the statements is: an index, a known number, an array, or one with a time."""
 
-import functools
 import graphlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from smc_engine.caching import cached_property
 from smc_engine.language.folding import rewrite
 from smc_engine.language.functions import CONSTANTS
 from smc_engine.language.lines import RESERVED, Source, references
@@ -84,7 +84,7 @@ class Names:
         self.timed = self._find_timed()
         self.ranks = self._find_ranks(statements)
 
-    @functools.cached_property
+    @cached_property
     def numbers(self) -> dict[str, float]:
         """The derived parameters that are plain numbers. The expansion adds arrays' entries."""
         known = dict(CONSTANTS)

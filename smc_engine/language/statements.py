@@ -1,12 +1,12 @@
 """A model's text to statements, each checked on its own."""
 
-import functools
 import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from smc_engine.caching import cached_property
 from smc_engine.errors import ModelError, SmcError, did_you_mean
 from smc_engine.language.distributions import (
     DISTRIBUTIONS,
@@ -48,12 +48,12 @@ class Equation(Source):
     arguments: tuple[Expression, ...]  # in the law's order, or the one value after `=`
     precision: bool = False  # a multivariate normal is given its covariance's inverse
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[Expression]:
         """Of both sides, in reading order."""
         return [node for formula in (*self.targets, *self.arguments) for node in walk(formula)]
 
-    @functools.cached_property
+    @cached_property
     def reads(self) -> set[str]:
         right = self.nodes[sum(1 for target in self.targets for _ in walk(target)) :]
         return {node.name for node in right if isinstance(node, Reference | Entry)}

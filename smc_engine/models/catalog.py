@@ -49,9 +49,10 @@ def model_text(model: str | Sequence[str], limits: TextLimits) -> tuple[str, str
     text = model if isinstance(model, str) else "\n".join(model)
     if isinstance(model, str) and not any(sign in model for sign in "~=\n"):
         return built_in_model(model), model
-    name, *lines = split_lines(text)
-    if not re.fullmatch(r"[\w-]+", name := name.strip()):
+    if not re.match(r"[^\S\r\n]*[\w-]+[^\S\r\n]*(?:[\r\n]|$)", text):
         return text, ""
+    first, *lines = split_lines(text)
+    name = first.strip()
     own = built_in_model(name)
     if not (new := read_statements(["", *lines], limits)):
         return own, name

@@ -62,6 +62,8 @@ class Control:
 
     def beside(self, cost: Cost) -> "Control":
         """For work whose claims come on top of `cost`."""
+        if self is UNLIMITED:
+            return self
         return replace(
             self,
             max_seconds=self.max_seconds - cost.seconds,

@@ -4,7 +4,7 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from smc_engine.kernels.jit import Kernel
 from smc_engine.kernels.machine import Machine
@@ -75,12 +75,11 @@ def work_through(
 
     while reached is not None and reached < units.stop:
         end = min(reached + at_once, units.stop)
-        with (
-            _polling(machines, poll_blocks, report)
-            if seconds_each > SLICE_SECONDS
-            else nullcontext(),
-            cores.team(members, (end - reached) * seconds_each, kernel) as team,
-        ):
-            reached = work(team, reached, end)
+        with cores.team(members, (end - reached) * seconds_each, kernel) as team:
+            if seconds_each <= SLICE_SECONDS:
+                reached = work(team, reached, end)
+            else:
+                with _polling(machines, poll_blocks, report):
+                    reached = work(team, reached, end)
         if reached is not None:
             report()

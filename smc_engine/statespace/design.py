@@ -1,10 +1,10 @@
 """What a run of the particle filter is to do, and what that will cost."""
 
-import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 
+from smc_engine.caching import cached_property
 from smc_engine.checks import MAX_PARTICLES, check_choice, check_count
 from smc_engine.errors import SmcError
 from smc_engine.kernels.cloud import Even, Layout
@@ -73,7 +73,7 @@ class Design:
         batches = batches_for(self.count) if wanted or self.predicted else 1
         return clouds.lay_out(self.count, self.islands, batches, even=self.even)
 
-    @functools.cached_property
+    @cached_property
     def passes(self) -> list[Pass]:
         """The update, and then the prediction if there is one."""
         shapes = [self.shape]
@@ -92,7 +92,7 @@ class Design:
         shape = self.method, self.shape, self.predicted, self.tracking, self.even, self.guided
         return *shape, self.count, self.islands, self.resampling, cores.get_threads()
 
-    @functools.cached_property
+    @cached_property
     def step_seconds(self) -> float:
         method = self.method
         nanoseconds = 1.0 + 4.0 * (self.resampling != "systematic") + method.extra_nanoseconds
@@ -101,7 +101,7 @@ class Design:
             nanoseconds += 1.0 + 0.4 * len(self.rows)
         return 1e-9 * nanoseconds * (self.count + 64)
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> Cost:
         steps, members, program = self.data.steps, cores.get_threads(), self.passes[0].program
         reported, predict = len(self.shape.reported) + len(self.predicted), bool(self.predicted)

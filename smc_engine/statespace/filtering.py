@@ -1,11 +1,11 @@
 """The particle filter: states, likelihood and forecasts, with Monte Carlo errors from one run."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.checks import check_count, check_levels
 from smc_engine.errors import SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
@@ -58,7 +58,7 @@ class _Job:
     earlier: Resumption | None
     saving: bool
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> Cost:
         design = self.stage.design
         states = self.saving * (3 if design.guided else 1)  # with the usual two to go back to
@@ -233,7 +233,10 @@ def particle_filter(
         design = with_guiding(design, settings.method, uses)
         stage = Stage.of(design, particles, reported, predicted, levels, thetas)
         ahead = design_forecast(stage, particles, horizon, future, cumulative, paths)
-        job = _Job(stage, ahead, replace(settings, particles=particles), named, earlier, checkpoint)
+        own = (
+            settings if particles == settings.particles else replace(settings, particles=particles)
+        )
+        job = _Job(stage, ahead, own, named, earlier, checkpoint)
         return Plan(job.cost, job.run)
 
     if tolerance:

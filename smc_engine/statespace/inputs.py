@@ -1,12 +1,12 @@
 """A model, its parameters and a series, checked against each other."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.errors import SmcError
 from smc_engine.kernels.machine import TABLE_STEPS
 from smc_engine.language.model import Model, conditioned_on
@@ -55,18 +55,18 @@ class Data:
     index: Index = None
     steps_before: int = 0  # taken by earlier requests, or by the filter that a forecast follows
 
-    @functools.cached_property
+    @cached_property
     def observed(self) -> tuple[str, ...]:
         """The lines that score a column, which may be hidden ones. `roles` has the user's names."""
         return self.model.scoring(self.roles.observed)
 
-    @functools.cached_property
+    @cached_property
     def roles(self) -> Roles:
         observed = tuple(name for name in self.model.variables if name in self.columns)
         latent = tuple(name for name in self.model.variables if name not in self.columns)
         return Roles(observed, latent, self.model.named_covariates)
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> Array:
         """The rows that `Step.series` stands for."""
         names = (*self.observed, *self.model.covariates)
@@ -76,13 +76,13 @@ class Data:
             row[: self.steps] = self.columns[name]
         return table
 
-    @functools.cached_property
+    @cached_property
     def present(self) -> np.typing.NDArray[np.bool_]:
         """Which values of the observed columns are there."""
         observed = self.table[1 : 1 + len(self.observed), : self.steps]
         return np.equal(observed, observed)
 
-    @functools.cached_property
+    @cached_property
     def gaps(self) -> frozenset[str]:
         """The observed columns that lack a value somewhere."""
         if np.count_nonzero(self.present) == self.present.size:
@@ -100,9 +100,10 @@ class Data:
 def resolve_series(
     model: Model, series: Series, index: Index = None, steps_before: int = 0
 ) -> Data:
+    shipped = None  # labels that need no check
     if isinstance(series, str):
         dataset = load_dataset(series)
-        series, index = dataset.series, dataset.index if index is None else index
+        series, shipped = dataset.series, list(dataset.index)
     named = labels.named_columns(series, "series")
     if named is None:
         named = {_bare_name(model, series): series}
@@ -111,6 +112,7 @@ def resolve_series(
     steps = columns.count_rows(model, given)
     made = columns.model_columns(model, given, steps, "series", steps_before)
     index = labels.step_labels(named, index, "series", steps_before)
+    index = shipped if index is None else index
     if index is not None and len(index) != steps:
         raise SmcError(f"index has {len(index)} labels, but the series has {steps} steps.")
     data = Data(model, made, steps, index, steps_before)

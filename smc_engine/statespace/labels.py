@@ -14,10 +14,13 @@ from smc_engine.errors import SmcError
 
 # A month, a day or a week in ISO 8601's extended form. Bare digits may be any kind of number.
 _ISO_DATE = re.compile(r"[0-9]{4}-(?:[0-9]{2}|W[0-9]{2})")
+_PLAIN = frozenset({list, tuple, dict, np.ndarray, type(None)})
 
 
 def _own_labels(value: Any) -> Any:
     """What a labelled column calls its entries, or None."""
+    if type(value) in _PLAIN:
+        return None
     if indexes := getattr(value, "indexes", None):  # xarray
         return indexes.get(value.dims[0])
     labels = getattr(value, "index", None)
@@ -106,14 +109,16 @@ def shared_labels(columns: Mapping[str, Any], field: str) -> list[Any] | None:
 
 def as_date(label: Any) -> datetime.datetime | None:
     """The moment at which a label begins, if it is a date."""
-    if isinstance(label, np.datetime64):
-        label = label.astype("datetime64[us]").item()
-    label = getattr(label, "start_time", label)  # of a period
-    if isinstance(label, str) and _ISO_DATE.match(label):
+    if isinstance(label, str):
         try:
-            return datetime.datetime.fromisoformat(label + "-01" * (len(label) == 7))
+            text = label + "-01" if len(label) == 7 else label
+            return datetime.datetime.fromisoformat(text) if _ISO_DATE.match(label) else None
         except ValueError:
             return None
+    if isinstance(label, np.datetime64):
+        label = label.astype("datetime64[us]").item()
+    elif not isinstance(label, datetime.date):
+        label = getattr(label, "start_time", None)  # of a period
     if isinstance(label, datetime.datetime):
         return label if label == label else None  # "not a time" is unequal to itself
     if isinstance(label, datetime.date):
@@ -123,6 +128,8 @@ def as_date(label: Any) -> datetime.datetime | None:
 
 def _precedes(first: datetime.datetime, second: datetime.datetime) -> bool:
     """By the clock's face where only one of the two knows its offset."""
+    if first.tzinfo is None and second.tzinfo is None:
+        return first < second
     if first.tzinfo is None or second.tzinfo is None:
         return first.replace(tzinfo=None) < second.replace(tzinfo=None)
     return first.timestamp() < second.timestamp()
@@ -172,7 +179,8 @@ def step_labels(
     if isinstance(index, str | Mapping) or hasattr(index, "columns"):
         raise SmcError("index must be a flat list with a label for each step.")
     own = shared_labels({**columns, "index": index}, field)
-    require_forward(own or (), field, steps_before)
+    if own:
+        require_forward(own, field, steps_before)
     if index is None:
         return own
     given = list(index)

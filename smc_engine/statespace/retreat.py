@@ -1,10 +1,10 @@
 """The smoother's walk back through the history that a filter has kept."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.assembler import Program
 from smc_engine.kernels.backward import Backward, retreat, step_back
 from smc_engine.kernels.cloud import Layout
@@ -39,11 +39,11 @@ class Retreat:
     paths: int  # and of those that are returned
     drawing: bool = True  # if not, a single walker carries the laws themselves
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         return backward_program(self.forward.method, self.forward.shape, self.shape, self.drawing)
 
-    @functools.cached_property
+    @cached_property
     def _rows(self) -> list[str]:
         return (
             [*self.shape.reported]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.checks import check_choice, check_count, check_levels
 from smc_engine.errors import SmcError
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
@@ -106,7 +107,7 @@ class _Job:
     particles: int
     seed: int
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> Cost:
         return sum((retreat.cost for retreat in self.retreats), self.forward.cost)
 

@@ -41,7 +41,7 @@ def diagnose_steps(problems: Iterable[Problem], data: Data, spoiled: Marks) -> S
 
 
 def _ranges(data: Data, marks: Marks) -> tuple[tuple[int, int], ...]:
-    if not marks.any():
+    if not np.count_nonzero(marks):
         return ()
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False)) + data.steps_before
     return tuple((first + 1, last) for first, last in edges.reshape(-1, 2).tolist())

@@ -21,7 +21,7 @@ from smc_engine.statespace.trouble import too_few
 
 _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
-_STRAY_SHARE = 0.04  # of prices that may be mistyped as 0 or less; one in 25 steps
+_MISTYPED_SHARE = 0.04  # of prices that may be 0 or less; one in 25 steps
 
 
 def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) -> Iterator[Problem]:
@@ -29,7 +29,7 @@ def summary_problems(groups: Mapping[str, Mapping[str, Summary]], ess: float) ->
     levels: set[float] = set()
     for group, summaries in groups.items():
         for name, summary in summaries.items():
-            levels |= set(summary.quantiles)
+            levels.update(summary.quantiles)
             if not math.isfinite(np.add.reduce(summary.sd)):
                 entry = int(np.isfinite(summary.sd).argmin())
                 yield Problem(
@@ -76,7 +76,7 @@ def centred_columns(data: Data) -> Iterator[tuple[str, Array]]:
 def price_problems(data: Data) -> Iterator[Problem]:
     for name, values in centred_columns(data):
         positive = values[values > 0]
-        if len(positive) >= max(3, (1 - _STRAY_SHARE) * len(values)):
+        if len(positive) >= max(3, (1 - _MISTYPED_SHARE) * len(values)):
             steady = np.median(np.abs(np.diff(np.log(positive)))) < 0.05
             if len(values) >= 20 or (steady and np.ptp(values) > 0):
                 yield Problem(

@@ -4,10 +4,10 @@ A carried variable's key is its value where that is a plain number. Otherwise, a
 y[t] - mu[s[t]], the key is those of the finite variables that it reads, and a row holds its value.
 """
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.integrating.branches import Branch, Branching, Key, State, TooManyError
 from smc_engine.compiler.step import Site, Step
@@ -35,12 +35,12 @@ class Chain:
             f"P({', '.join(f'{n}: {key}' for n, key in zip(self.variables, state, strict=True))})"
         )
 
-    @functools.cached_property
+    @cached_property
     def value_rows(self) -> dict[str, tuple[str, Key]]:
         pairs = (pair for state in self.states for pair in zip(self.variables, state, strict=True))
         return {self.value_row(*pair): pair for pair in pairs if isinstance(pair[1], tuple)}
 
-    @functools.cached_property
+    @cached_property
     def rows(self) -> list[str]:
         return [*map(self.probability_row, self.states), *self.value_rows] if self.variables else []
 

@@ -1,11 +1,11 @@
 """A step of the Kalman filter and of the forward algorithm, given whatever is still drawn."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Bounds, Graph, Node
 from smc_engine.compiler.integrating import mixtures, precision
 from smc_engine.compiler.integrating.affinity import AffineRows
@@ -229,7 +229,7 @@ class Forward(Walk):
         if not self.log_evidence.is_literal(0):
             self.weigh(self.log_evidence, None)
 
-    @functools.cached_property
+    @cached_property
     def log_evidence(self) -> Node:
         return fold(self.graph, "log_add", self.log_masses.values(), -math.inf)
 
@@ -263,7 +263,7 @@ class Forward(Walk):
     def first_unobserved(self) -> int:
         return len(self._observed)
 
-    @functools.cached_property
+    @cached_property
     def state_rows(self) -> list[int]:
         """Of the normal states after the step. A running sum starts at 0."""
         sites, zero = self.step.sites, self.graph.literal(0)

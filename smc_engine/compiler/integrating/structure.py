@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Node, ancestors
 from smc_engine.compiler.integrating.affinity import Affinity, union
 from smc_engine.compiler.integrating.branches import TooManyError
@@ -296,13 +297,13 @@ class Structure:
     def split(self, start: bool, scored: bool) -> Split:
         return self.start if start else self.update if scored else self.prediction
 
-    @functools.cached_property
+    @cached_property
     def factor_rows(self) -> list[str]:
         """Of the normal states' Cholesky factor, whose lower triangle is carried."""
         names = self.normal_states
         return [f"factor({a}, {b})" for row, a in enumerate(names) for b in names[: row + 1]]
 
-    @functools.cached_property
+    @cached_property
     def rows(self) -> list[str]:
         """What is carried. A normal state's own row holds its mean."""
         own = [name for name in self.step.before if name not in self.chain.variables]

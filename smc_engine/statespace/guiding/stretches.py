@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.guiding import Steering, expand
@@ -70,7 +71,7 @@ class Calculus:
     def step_bytes(self) -> int:
         return 8 * (sum(self._floats().values()) + self.steering.table_rows)
 
-    @functools.cached_property
+    @cached_property
     def step_seconds(self) -> float:
         """For one step of one Newton iteration."""
         instructions = sum(code.length for code in self.rolling.code.values())

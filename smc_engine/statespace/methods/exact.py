@@ -1,10 +1,10 @@
 """The Kalman filter and the forward algorithm: an integrating filter with nothing left to draw."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.integrating.reports import quantile_row, shortfall_row
 from smc_engine.compiler.integrating.split import Form
@@ -40,7 +40,7 @@ class Exact(Integrated):
     def followers(self) -> tuple[type[Integrated], ...]:
         return Exact, Integrated
 
-    @functools.cached_property
+    @cached_property
     def _echoes(self) -> dict[str, tuple[int, float]]:
         """The carried variables that repeat a row of the table a step late, with it and their starts.
 

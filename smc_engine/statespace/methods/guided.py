@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.compiler.guiding import Steer, Steering
 from smc_engine.compiler.step import Step
@@ -45,7 +46,7 @@ class Guided(Method):
 
     name = "guided"
 
-    @functools.cached_property
+    @cached_property
     def plain(self) -> Method:
         return Bootstrap(self.step, self.gaps)
 
@@ -54,7 +55,7 @@ class Guided(Method):
         """The step as the plain method walks it."""
         return self.step
 
-    @functools.cached_property
+    @cached_property
     def _steerings(self) -> tuple[Steering, Steering] | None:
         return find_steerings(self.plain, self.sites, (), frozenset())
 
@@ -101,7 +102,7 @@ class Guided(Method):
 class GuidedIntegrated(Guided, Integrated):
     """Guides what is left once the Gaussian and finite states are integrated out."""
 
-    @functools.cached_property
+    @cached_property
     def plain(self) -> Method:
         return Integrated(self.step, self.gaps)
 
@@ -109,7 +110,7 @@ class GuidedIntegrated(Guided, Integrated):
     def sites(self) -> Step:
         return self.structure.step
 
-    @functools.cached_property
+    @cached_property
     def _steerings(self) -> tuple[Steering, Steering] | None:
         chain = self.structure.chain
         probabilities = frozenset(chain.rows[: len(chain.states)])

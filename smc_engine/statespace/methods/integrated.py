@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.integrating import backward, reports
 from smc_engine.compiler.integrating.forward import Forward, mixing_row
@@ -36,7 +37,7 @@ class Integrated(Method):
 
     name = "bootstrap"
 
-    @functools.cached_property
+    @cached_property
     def structure(self) -> Structure:
         return find_structure(self.step, self.gaps)
 
@@ -95,17 +96,21 @@ class Integrated(Method):
         )
 
     def integrated(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        split, sites = self.structure.update, self.structure.step.sites
-        reads = {name: split.reads(sites[name].value) for name in names}
-        return tuple(
+        return tuple(filter(self._unsampled.__contains__, names))
+
+    @cached_property
+    def _unsampled(self) -> set[str]:
+        split = self.structure.update
+        reads = {name: split.reads(site.value) for name, site in self.structure.step.sites.items()}
+        return {
             name
-            for name in names
-            if not reads[name] & split.late
-            and (reads[name] & (split.gaussian | split.finite) or not self.noisy)
-        )
+            for name, leaves in reads.items()
+            if not leaves & split.late
+            and (leaves & (split.gaussian | split.finite) or not self.noisy)
+        }
 
     def has_closed_form(self, name: str, scored: bool = True) -> bool:
-        return self.structure.split(False, scored).form(name) != Form.DRAWN
+        return self.structure.split(False, scored).form(name) is not Form.DRAWN
 
     def _spread(self, shape: Shape) -> list[str]:
         """The variables that are still uncertain given a particle, by a law in closed form."""

@@ -1,8 +1,8 @@
 """Sequential quasi-Monte Carlo (Gerber and Chopin 2015), for a model with one state."""
 
-import functools
 from dataclasses import dataclass
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph
 from smc_engine.compiler.walk import Walk
 from smc_engine.errors import SmcError
@@ -56,7 +56,7 @@ class Sqmc(Method):
     def islands(self, count: int) -> int:
         return min(ISLANDS, count)
 
-    @functools.cached_property
+    @cached_property
     def sort_row(self) -> str:
         """The state itself if it is carried, or else the first function of it that is."""
         return next(iter(self.step.carriers(self.step.sites[self.state])), "")
