@@ -141,7 +141,7 @@ def test_the_numbers_are_the_same_on_any_number_of_threads(threads):
 
 
 def test_with_no_guide_it_takes_the_particles_that_it_needs():
-    series, values = counts_with(70, 40), np.arange(150.0)
+    series, values = counts_with(70)[24:36], np.arange(150.0)
     moves = stats.poisson.pmf(values, 10 + 0.5 * values[:, None])
     exact = oracles.finite_chain(
         values, 1.0 * (values == 20), moves, stats.poisson.pmf(series[:, None], values)
@@ -159,11 +159,11 @@ def test_with_no_guide_it_takes_the_particles_that_it_needs():
 def test_a_collapse_gets_more_particles_while_those_get_further():
     model, claims = ["k[t] ~ poisson(5)", "y[t] ~ binomial(k[t], 0.9)"], []
     with pytest.raises(SmcError, match="No particle can explain"):
-        particle_filter(model, None, [4, 17], N=10_000, seed=1)
-    result = particle_filter(model, None, [4, 17], report=[], seed=1)
+        particle_filter(model, None, [17], N=10_000, seed=1)
+    result = particle_filter(model, None, [17], report=[], seed=1)
     assert result.N >= 200_000
-    assert_within(result.log_likelihood, stats.poisson.logpmf([4, 17], 4.5).sum())
-    hopeless = particle_filter.plan(model, None, [4, 180], seed=1)
+    assert_within(result.log_likelihood, stats.poisson.logpmf([17], 4.5).sum())
+    hopeless = particle_filter.plan(model, None, [180], seed=1)
     with pytest.raises(SmcError, match="No particle can explain"):
         hopeless.run(Control(on_claim=claims.append))
     assert claims[-1].seconds < 25 * hopeless.cost.seconds

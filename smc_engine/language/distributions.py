@@ -30,6 +30,7 @@ POSITIVE = Constraint("positive and finite", low=math.ulp(0))
 SPREAD = replace(POSITIVE, zero_when_drawn=True)
 NON_NEGATIVE = Constraint("finite and not negative", low=0)
 PROBABILITY = Constraint("from 0 to 1", low=0, high=1)
+NEAR_ONE = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
 COUNT = Constraint("a whole number from 0 to 2^53", low=0, high=2**53, whole=True)
 
 
@@ -58,7 +59,6 @@ def categorical(size: int) -> Distribution:
     sums = "c0 = p0;" + "".join(f"c{k} = c{k - 1} + p{k};" for k in range(1, size))
     chosen = " + ".join(f"(x == {k}) * p{k}" for k in range(size))
     passed = " + ".join(["0", *(f"(v > c{k})" for k in range(last))])
-    near_one = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
     return Distribution(
         "categorical",
         {f"p{k}": PROBABILITY for k in range(size)},
@@ -67,7 +67,7 @@ def categorical(size: int) -> Distribution:
         quantile=f"{sums} v = u * c{last}; {passed}",
         outline=(f"{sums} v = 0.5; {passed}", "0"),
         discrete=True,
-        relations={f"{sums} c{last}": ("the sum of the probabilities", near_one)},
+        relations={f"{sums} c{last}": ("the sum of the probabilities", NEAR_ONE)},
     )
 
 

@@ -10,6 +10,7 @@ from smc_engine.language.distributions import (
     COUNT,
     DISTRIBUTIONS,
     EXITS,
+    NEAR_ONE,
     NON_NEGATIVE,
     POSITIVE,
     PROBABILITY,
@@ -28,7 +29,6 @@ from smc_engine.language.lines import (
 )
 from smc_engine.language.syntax import NOW, Expression, Reference
 
-_SUM_OF_ONE = Constraint("1", low=1 - 1e-6, high=1 + 1e-6)
 _SYMMETRIC = Constraint("0, since the matrix must be symmetric", low=0, high=0)
 _ASYMMETRY = 1e-6  # that rounding may leave, as a correlation
 # A pivot within these shares of its variance is what rounding has left of 0.
@@ -233,7 +233,7 @@ def multinomial(
     if rates:
         chances = _exit_chances(helpers, parts, tails[::-1])
     else:
-        checks += helpers.require(total, "the sum of the probabilities", _SUM_OF_ONE)
+        checks += helpers.require(total, "the sum of the probabilities", NEAR_ONE)
         chances = [(_share(value, tail),) for value, tail in zip(parts, tails[::-1], strict=True)]
     for position, (name, chance) in enumerate(zip(names, chances, strict=True)):
         drawn = helpers.draw(

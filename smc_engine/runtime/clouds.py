@@ -152,10 +152,8 @@ def new_report(
     `laws` has, for each of those, the rows of its mean and sd given a particle, or -1.
     """
     variables, capacity = len(rows), layout.capacity
-    moments, cells = (
-        np.empty((3, variables, steps)),
-        np.zeros((2 * variables + 1, capacity // layout.cell)),
-    )
+    moments = np.empty((3, variables, steps))
+    cells = np.zeros((2 * variables + 1, capacity // layout.cell))
     report = Report(
         variables=variables,
         rows=np.array(rows, np.int64),

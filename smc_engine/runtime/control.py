@@ -31,6 +31,11 @@ class Cost:
         return Cost(self.seconds - other.seconds, self.bytes - other.bytes)
 
 
+def answer_cost(numbers: float) -> Cost:
+    """Of writing out so many numbers of a result."""
+    return Cost(2e-7 * numbers, RESULT_BYTES * numbers)
+
+
 def _ignore(_: object) -> None:
     return None
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from smc_engine.errors import SmcError
 
-_SEED_BITS = 53
-SEED_LIMIT = 2**_SEED_BITS  # JavaScript keeps every integer below this
+SEED_LIMIT = 2**53  # JavaScript keeps every integer below this
 
 
 class Purpose(IntEnum):
@@ -31,7 +30,7 @@ class Purpose(IntEnum):
 
 def choose_seed(seed: int | None) -> int:
     if seed is None:
-        return secrets.randbits(_SEED_BITS)
+        return secrets.randbelow(SEED_LIMIT)
     if not isinstance(seed, int | np.integer) or not 0 <= seed < SEED_LIMIT:
         raise SmcError(f"seed must be a whole number from 0 to 2^53 - 1, not {seed}.")
     return int(seed)

@@ -17,8 +17,8 @@ import numpy as np
 
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem
+from smc_engine.statespace.degeneracy import RECOVERY
 from smc_engine.statespace.state import MAX_EARLIER_STATES, FilterState, Past, Record, Window
-from smc_engine.statespace.trouble import RECOVERY
 
 VERSION = 2
 _DIGEST_BYTES = 16
@@ -67,7 +67,7 @@ class Header:
     integrating: bool
     gaps: list[str]  # the observed variables that have been missing, which the rows depend on
     growing: bool  # whether N was left for the filter to choose
-    unsettled: float  # see `trouble.Trouble`
+    unsettled: float  # see `degeneracy.Degeneracy`
     past: StoredPast | None
 
 

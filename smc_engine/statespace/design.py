@@ -10,7 +10,7 @@ from smc_engine.errors import SmcError
 from smc_engine.kernels.cloud import Even, Layout
 from smc_engine.language.model import Model
 from smc_engine.runtime import clouds, cores
-from smc_engine.runtime.control import RESULT_BYTES, Cost
+from smc_engine.runtime.control import Cost, answer_cost
 from smc_engine.runtime.machines import scratch_bytes
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Method, Shape
@@ -115,10 +115,8 @@ class Design:
         columns = reported * (3 + 2 * len(levels)) + ahead * 2 * len(levels) + len(self.predicted)
         numbers = steps * (columns * (not self.last_only) + 2 * self.tracking)
         scratch = (2 + predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
-        memory = (
-            8 * words * (self.count + min(1024, 16 * self.count)) + RESULT_BYTES * numbers + scratch
-        )
-        return Cost((steps + 1) * self.step_seconds + 2e-7 * numbers, memory)
+        memory = 8 * words * (self.count + min(1024, 16 * self.count)) + scratch
+        return Cost((steps + 1) * self.step_seconds, memory) + answer_cost(numbers)
 
 
 def design_filter(

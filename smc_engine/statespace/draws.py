@@ -77,7 +77,7 @@ class Draws:
             scaled = np.nan_to_num(
                 self.values / self.values.std(axis=1, keepdims=True), posinf=0, neginf=0
             )
-        order = _neighbourly(scaled, np.arange(self.count), math.ceil(self.count / size))
+        order = _kd_order(scaled, np.arange(self.count), math.ceil(self.count / size))
         places = (np.arange(size) + random.random(size)) * self.count // size
         chosen = order[places.astype(np.intp).clip(max=self.count - 1)].reshape(-1, ISLANDS)
         return random.permuted(chosen, axis=1).T.ravel()
@@ -93,13 +93,13 @@ class Draws:
         run.cloud.values[: len(self.values), live_lanes(design.layout)] = self.values[:, chosen]
 
 
-def _neighbourly(points: Array, among: NDArray[np.intp], smallest: int) -> NDArray[np.intp]:
+def _kd_order(points: Array, among: NDArray[np.intp], smallest: int) -> NDArray[np.intp]:
     """An order in which neighbours are alike: halves along the widest axis, and so on within them."""
     if len(among) <= smallest:
         return among
     own = points[:, among]
     halves = np.array_split(among[np.argsort(own[own.var(axis=1).argmax()], kind="stable")], 2)
-    return np.concatenate([_neighbourly(points, half, smallest) for half in halves])
+    return np.concatenate([_kd_order(points, half, smallest) for half in halves])
 
 
 def draws_problems(run: FilterRun) -> Iterator[Problem]:
@@ -162,10 +162,8 @@ def resolve_draws(
     """
     if draws is None:
         return theta, None
-    columns, given = (
-        _columns(draws),
-        labels.named_values(theta, "theta") if theta is not None else {},
-    )
+    columns = _columns(draws)
+    given = labels.named_values(theta, "theta") if theta is not None else {}
     shapes = shapes_in(theta=given, draws=dict.fromkeys(columns, 0.0))
     checked, fixed = resolve_model(model, theta, limits, shapes)
     for name, line in checked.constants.items():

@@ -9,7 +9,7 @@ from smc_engine.checks import MAX_PARTICLES
 from smc_engine.errors import LimitError, SmcError
 from smc_engine.results import Estimate
 from smc_engine.runtime.control import Control, Cost, Plan
-from smc_engine.statespace.trouble import Trouble, rounded_count
+from smc_engine.statespace.degeneracy import Degeneracy, rounded_count
 
 Result = TypeVar("Result")
 
@@ -26,7 +26,7 @@ _AIM = 0.85  # of a tolerance: low, since the error is itself noisy
 class Attempt(Generic[Result]):
     result: Result
     log_likelihood: Estimate
-    trouble: Trouble
+    degeneracy: Degeneracy
 
 
 Planner = Callable[[int], Plan[Attempt[Result]]]
@@ -113,7 +113,9 @@ def until_reliable(planner: Planner[Result], count: int) -> Plan[Result]:
     """Or else the answer of the last run that the budget and the limits allow."""
 
     def grown(runs: _Runs[Result], attempt: Attempt[Result]) -> bool:
-        return bool(attempt.trouble.wanted) and runs.grow_within_budget(attempt.trouble.wanted)
+        return bool(attempt.degeneracy.wanted) and runs.grow_within_budget(
+            attempt.degeneracy.wanted
+        )
 
     return _repeated(planner, count, grown)
 
@@ -124,11 +126,13 @@ def until_within(
     """Raise N until a run whose error bars hold has one within `tolerance`."""
 
     def grown(runs: _Runs[Result], attempt: Attempt[Result]) -> bool:
-        se, trouble = attempt.log_likelihood.se, attempt.trouble
-        if trouble.wanted:
-            particles = _larger(runs.count, trouble.wanted)
-            most = _MOST_PARTICLES * (trouble.wanted <= MAX_PARTICLES)
-            why = f"The run with N = {runs.count:,} was unreliable: {trouble.problems[0].message}"
+        se, degeneracy = attempt.log_likelihood.se, attempt.degeneracy
+        if degeneracy.wanted:
+            particles = _larger(runs.count, degeneracy.wanted)
+            most = _MOST_PARTICLES * (degeneracy.wanted <= MAX_PARTICLES)
+            why = (
+                f"The run with N = {runs.count:,} was unreliable: {degeneracy.problems[0].message}"
+            )
         elif se > tolerance:
             growth = min(se / (_AIM * tolerance), 1e9) ** (2 / convergence)
             particles, most = 100 * math.ceil(runs.count * growth / 100), MAX_PARTICLES

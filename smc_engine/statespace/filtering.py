@@ -13,7 +13,8 @@ from smc_engine.results import Array, Column, Estimate, Roles, Summary
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
-from smc_engine.statespace import columns, effort, inputs, resuming, trouble, verdict
+from smc_engine.statespace import columns, degeneracy, effort, inputs, resuming, verdict
+from smc_engine.statespace.degeneracy import StepDiagnostics
 from smc_engine.statespace.design import Guiding, design_filter, particle_count, with_guiding
 from smc_engine.statespace.draws import GivenDraws, draws_problems, resolve_draws
 from smc_engine.statespace.effort import Attempt
@@ -22,7 +23,6 @@ from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import choose_method
 from smc_engine.statespace.resuming import Resumption, Settings
 from smc_engine.statespace.stage import Outcome, Stage, predicted_variables, reported_variables
-from smc_engine.statespace.trouble import StepDiagnostics
 
 MAX_HORIZON = 10**7
 
@@ -78,19 +78,19 @@ class _Job:
             return self._conclude(outcome, control.span(share, 1))
 
     def _conclude(self, outcome: Outcome, control: Control) -> Attempt[FilterResult]:
-        run, design, data, settings = (
-            outcome.run,
-            self.stage.design,
-            self.stage.design.data,
-            self.settings,
-        )
+        run = outcome.run
+        design = self.stage.design
+        data = self.stage.design.data
+        settings = self.settings
         groups, trace = {"filtered": outcome.reported}, run.trace()
         if self.stage.predicted:
             groups["predicted"] = _unpredicted(outcome.predicted, data, 0)  # for the verdict
-        outlook = self.ahead.run(run, settings.seed, control) if self.ahead else None
-        if outlook:
-            groups["forecast"], groups["forecast_cumulative"] = outlook.summaries, outlook.sums
-        thin = trouble.assess(design, trace, self.earlier.header.unsettled if self.earlier else 0)
+        forecasts = self.ahead.run(run, settings.seed, control) if self.ahead else None
+        if forecasts:
+            groups["forecast"], groups["forecast_cumulative"] = forecasts.summaries, forecasts.sums
+        thin = degeneracy.assess(
+            design, trace, self.earlier.header.unsettled if self.earlier else 0
+        )
         found = [
             *verdict.unit_problems(design, self.theta, trace),
             *thin.problems,
@@ -98,7 +98,7 @@ class _Job:
         ]
         inherited = self.earlier.header.problems if self.earlier else []
         lasting = list({problem.code: problem for problem in (*inherited, *found)}.values())
-        shown = [p if p in found else trouble.as_inherited(p, thin) for p in lasting]
+        shown = [p if p in found else degeneracy.as_inherited(p, thin) for p in lasting]
         if design.method.noisy:
             passing = [*verdict.summary_problems(groups, trace.ess.min(initial=run.cloud.ess))]
         else:
@@ -128,9 +128,9 @@ class _Job:
             else None,
             forecast=groups.get("forecast"),
             forecast_cumulative=groups.get("forecast_cumulative") or None,
-            paths=outlook.paths if outlook else None,
+            paths=forecasts.paths if forecasts else None,
             checkpoint=saved,
-            diagnostics=trouble.diagnose_steps([*shown, *passing], data, thin.spoiled),
+            diagnostics=degeneracy.diagnose_steps([*shown, *passing], data, thin.spoiled),
         )
         return Attempt(result, trace.log_likelihood, thin)
 

@@ -12,7 +12,7 @@ from smc_engine.compiler.lowering import build_step
 from smc_engine.compiler.step import running_sum
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.results import Array, Column, Summary
-from smc_engine.runtime.control import RESULT_BYTES, Control, Cost
+from smc_engine.runtime.control import Control, Cost, answer_cost
 from smc_engine.runtime.seeds import Purpose, generator, key_for
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.inputs import Data, unobserved_steps
@@ -31,7 +31,7 @@ _SUM_STEPS, _OBSERVATION_STEPS = 320, 40
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Forecasts:
     summaries: dict[str, Summary]
     sums: dict[str, Summary]
     paths: dict[str, Array] | None  # paths × steps
@@ -53,9 +53,9 @@ class Forecast:
         if not (design := self.paths):
             return cost
         numbers = design.count * design.data.steps * len(design.shape.kept)
-        return cost + design.cost + Cost(2e-7 * numbers, RESULT_BYTES * numbers)
+        return cost + design.cost + answer_cost(numbers)
 
-    def run(self, filtering: FilterRun, seed: int, control: Control) -> Outlook:
+    def run(self, filtering: FilterRun, seed: int, control: Control) -> Forecasts:
         method, state, theta = filtering.design.method, filtering.state(), filtering.theta
         found, done, have = dict[str, Summary](), 0.0, len(state.log_weights)
         for stage in self.stages:
@@ -71,7 +71,7 @@ class Forecast:
         names = {running_sum(name): name for name in filtering.design.model.variables}
         sums = {names[row]: found.pop(row) for row in list(found) if row in names}
         if not (walking := self.paths):
-            return Outlook(found, sums, None)
+            return Forecasts(found, sums, None)
         random = generator(seed, Purpose.FORECAST_PATHS)
         chosen = state.take(_choose(state.log_weights, walking.count, random))
         chosen = replace(chosen, log_weights=np.zeros(walking.count))
@@ -81,7 +81,7 @@ class Forecast:
         finish(run, control.span(done, 1))
         history = run.struct.history[1:, :, : walking.count]
         paths = {n: history[:, walking.rows.index(n)].T.copy() for n in walking.shape.kept}
-        return Outlook(found, sums, paths)
+        return Forecasts(found, sums, paths)
 
 
 def _choose(log_weights: Array, count: int, random: np.random.Generator) -> NDArray[np.int64]:

@@ -14,20 +14,19 @@ from smc_engine.kernels.tails import Measure, find_tails
 from smc_engine.results import Array, Estimate, Problem, Summary
 from smc_engine.runtime import clouds
 from smc_engine.runtime.clouds import ISLANDS
-from smc_engine.runtime.control import RESULT_BYTES, Control, Cost, Plan
+from smc_engine.runtime.control import Control, Cost, Plan, answer_cost
 from smc_engine.runtime.seeds import SEED_LIMIT, Purpose, generator
+from smc_engine.statespace.degeneracy import StepDiagnostics, diagnose_steps
 from smc_engine.statespace.design import MIN_PARTICLES
 from smc_engine.statespace.draws import Draws
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Shape
 from smc_engine.statespace.replicates import name_theta
-from smc_engine.statespace.trouble import StepDiagnostics, diagnose_steps
 
 if TYPE_CHECKING:
     from smc_engine.statespace.smoothing import Smoothing
 
 _MOST_EXACT_RUNS = 100  # up to so many draws, an exact smoother runs them all
-_TEXT_SECONDS = 2e-7  # what a plan counts for writing a number out, which pooled paths are spared
 _POOLING_SECONDS = 3e-8  # for a path's value at a step
 
 
@@ -81,7 +80,7 @@ class PooledSmoother:
         seconds = runs * (one.seconds + _POOLING_SECONDS * paths * cells)
         kept = 16 * runs * cells * (paths + 3) + 32 * runs * self.data.steps
         answer = cells * (self.paths + 2 * len(levels))
-        cost = Cost(seconds + _TEXT_SECONDS * answer, one.bytes + kept + RESULT_BYTES * answer)
+        cost = Cost(seconds, one.bytes + kept) + answer_cost(answer)
 
         def execute(control: Control) -> "Smoothing":
             chosen = np.arange(runs) if self._each_once else draws.sample(runs)
@@ -93,10 +92,8 @@ class PooledSmoother:
                 plan = self._plan(own, size, paths, seed)
                 result = plan.execute(control.beside(others).span(*span))
                 if retrying and result.diagnostics.unreliable_steps:
-                    plan, others = (
-                        self._plan(own, particles, paths, seed),
-                        others + Cost(one.seconds, 0),
-                    )
+                    plan = self._plan(own, particles, paths, seed)
+                    others = others + Cost(one.seconds, 0)
                     with suppress(LimitError):  # the first answer then stands, with its warning
                         result = plan.run(control.beside(others).span(span[1], span[1]))
                     others += Cost(plan.cost.seconds - one.seconds, 0)
@@ -118,7 +115,8 @@ class PooledSmoother:
             except SmcError as error:
                 raise name_theta(error, own) from None
 
-        spared = _TEXT_SECONDS * paths * self.data.steps * len(self.shape.reported)
+        # Its paths are pooled, and not written out.
+        spared = answer_cost(paths * self.data.steps * len(self.shape.reported)).seconds
         return Plan(plan.cost - Cost(spared, 0), execute)
 
     def _error(self, values: Array, errors: Array) -> Array:

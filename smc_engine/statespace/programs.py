@@ -46,7 +46,7 @@ def _law_rows(row: str) -> tuple[str, str]:
 
 def _tail_rows(method: Method, shape: Shape, graph: Graph, now: Rows) -> dict[str, Node]:
     """The chances of each predicted observation, and the normal laws of rows given other draws."""
-    columns, rows = method.judged(graph, shape), dict[str, Node]()
+    columns, rows = method.predicted_columns(graph, shape), dict[str, Node]()
     mixed = shape.per_lane and not method.noisy
     integrating = mixed or (shape.ahead and len(shape.levels) <= _MOST_INTEGRATED_LEVELS)
     ranked = method.reported_rows(shape)[: method.ranked(shape)] if integrating else []

@@ -63,11 +63,9 @@ class FilterRun:
             run.prediction.target = clouds.new_cloud(layout, max(rows, len(prediction.rows)))
             run.predicting = True
         if design.tracking:
-            run.tracking, run.lineages, run.earlier = (
-                True,
-                _new_lineages(layout),
-                _new_lineages(layout),
-            )
+            run.tracking = True
+            run.lineages = _new_lineages(layout)
+            run.earlier = _new_lineages(layout)
         if design.history:
             run.history = aligned((design.data.steps + 1, rows, layout.capacity))
             run.ancestry = aligned((design.data.steps, layout.capacity), np.int32)

@@ -17,7 +17,7 @@ from smc_engine.kernels.team import Team
 from smc_engine.language.model import Model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Column, Diagnostics, Problem, Roles, diagnose
-from smc_engine.runtime.control import RESULT_BYTES, UNLIMITED, Computation, Control, Cost, Plan
+from smc_engine.runtime.control import UNLIMITED, Computation, Control, Cost, Plan, answer_cost
 from smc_engine.runtime.machines import bind, explain
 from smc_engine.runtime.seeds import Purpose, choose_seed, key_for
 from smc_engine.runtime.slicing import work_through
@@ -161,6 +161,4 @@ def simulate(
         return Simulation(chosen, steps, named, roles, columns, states, diagnose(problems))
 
     numbers = steps * (len(rows) + len(covariates))
-    return Plan(
-        Cost(steps * _step_seconds(program) + 2e-7 * numbers, RESULT_BYTES * numbers), execute
-    )
+    return Plan(Cost(steps * _step_seconds(program), 0) + answer_cost(numbers), execute)

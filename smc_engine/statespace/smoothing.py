@@ -14,7 +14,9 @@ from smc_engine.results import Array, Estimate, Problem, Roles, Summary
 from smc_engine.runtime.control import Computation, Control, Cost, Plan
 from smc_engine.runtime.seeds import choose_seed, key_for
 from smc_engine.shown import Shown
-from smc_engine.statespace import effort, inputs, trouble, verdict
+from smc_engine.statespace import degeneracy, effort, inputs, verdict
+from smc_engine.statespace.backward_pass import BackwardPass
+from smc_engine.statespace.degeneracy import Degeneracy, StepDiagnostics
 from smc_engine.statespace.design import (
     MIN_PARTICLES,
     Design,
@@ -28,10 +30,8 @@ from smc_engine.statespace.effort import Attempt
 from smc_engine.statespace.inputs import Data, Index, ModelLike, Series, Theta
 from smc_engine.statespace.methods import Method, Shape, choose_method
 from smc_engine.statespace.pooling import PooledSmoother
-from smc_engine.statespace.retreat import Retreat
 from smc_engine.statespace.spares import new_run
 from smc_engine.statespace.stage import reported_variables
-from smc_engine.statespace.trouble import StepDiagnostics, Trouble
 
 METHODS = ("auto", "exact", "guided", "bootstrap")
 
@@ -52,12 +52,12 @@ class Smoothing(Shown, task="smooth"):
     diagnostics: StepDiagnostics
 
 
-def _with_degeneracy(found: Trouble, design: Design, effective_batches: Array) -> Trouble:
-    data, low = design.data, effective_batches < trouble.MIN_EFFECTIVE_BATCHES
+def _with_degeneracy(found: Degeneracy, design: Design, effective_batches: Array) -> Degeneracy:
+    data, low = design.data, effective_batches < degeneracy.MIN_EFFECTIVE_BATCHES
     if not low.any() or design.count < MIN_PARTICLES:
         return found
     entry, memory = int(np.flatnonzero(low)[-1]), design.method.deterministic_memory
-    wanted = max(found.wanted, trouble.particles_for_batches(design, effective_batches.min()))
+    wanted = max(found.wanted, degeneracy.particles_for_batches(design, effective_batches.min()))
     cause = (
         f"{', '.join(memory[:10])} carry the past deterministically, so paths cannot branch. "
         * bool(memory)
@@ -65,7 +65,7 @@ def _with_degeneracy(found: Trouble, design: Design, effective_batches: Array) -
     problem = Problem(
         "paths_degenerate",
         f"At {low.sum()} step(s), the latest {data.describe(entry)}, the paths run through too "
-        f"few distinct particles for the errors and spreads to hold. {cause}{trouble.advice(wanted)}",
+        f"few distinct particles for the errors and spreads to hold. {cause}{degeneracy.advice(wanted)}",
         entry + 1,
     )
     return replace(
@@ -82,26 +82,28 @@ def _design(data: Data, method: Method, asked: str, particles: int) -> Design:
     )
 
 
-def _retreats(forward: Design, shape: Shape, particles: int, paths: int) -> list[Retreat]:
+def _backward_passes(
+    forward: Design, shape: Shape, particles: int, paths: int
+) -> list[BackwardPass]:
     """An exact method averages what has a closed form, and draws paths for the rest alone."""
     method = forward.method
     if method.noisy:
-        return [Retreat(forward, shape, particles, paths)]
+        return [BackwardPass(forward, shape, particles, paths)]
     closed = tuple(filter(method.has_closed_form, shape.reported))
     drawn = tuple(name for name in shape.reported if name not in closed)
-    retreats = []
+    passes = []
     if drawn or paths:
         wanted = Shape(shape.reported if paths else drawn, shape.levels * bool(drawn))
-        retreats.append(Retreat(forward, wanted, particles if drawn else paths, paths))
+        passes.append(BackwardPass(forward, wanted, particles if drawn else paths, paths))
     if closed:
-        retreats.append(Retreat(forward, replace(shape, reported=closed), 1, 0, drawing=False))
-    return retreats
+        passes.append(BackwardPass(forward, replace(shape, reported=closed), 1, 0, drawing=False))
+    return passes
 
 
 @dataclass(frozen=True)
 class _Job:
     forward: Design
-    retreats: list[Retreat]
+    passes: list[BackwardPass]
     shape: Shape
     theta: dict[str, float]
     particles: int
@@ -109,28 +111,24 @@ class _Job:
 
     @cached_property
     def cost(self) -> Cost:
-        return sum((retreat.cost for retreat in self.retreats), self.forward.cost)
+        return sum((backward.cost for backward in self.passes), self.forward.cost)
 
     def run(self, control: Control) -> Attempt[Smoothing]:
-        forward, data, method, reported = (
-            self.forward,
-            self.forward.data,
-            self.forward.method,
-            self.shape.reported,
-        )
-        run, done = (
-            new_run(forward, self.theta, key_for(self.seed)),
-            forward.cost.seconds / self.cost.seconds,
-        )
+        forward = self.forward
+        data = self.forward.data
+        method = self.forward.method
+        reported = self.shape.reported
+        run = new_run(forward, self.theta, key_for(self.seed))
+        done = forward.cost.seconds / self.cost.seconds
         run.start(control)
         run.finish(control.beside(self.cost - forward.cost).span(0, done))
         trace, smoothed, trajectories = run.trace(), dict[str, Summary](), dict[str, Array]()
-        found, (walked, table) = trouble.assess(forward, trace), run.as_walked()
-        found = replace(found, spoiled=trouble.in_hindsight(forward, trace, found.spoiled))
-        for retreat in self.retreats:
-            before, done = done, min(1, done + retreat.cost.seconds / self.cost.seconds)
-            retreat = replace(retreat, forward=replace(forward, method=walked))
-            seen = retreat.run(run, table, self.seed, control.span(before, done))
+        found, (walked, table) = degeneracy.assess(forward, trace), run.as_walked()
+        found = replace(found, spoiled=degeneracy.spread_backwards(forward, trace, found.spoiled))
+        for backward in self.passes:
+            before, done = done, min(1, done + backward.cost.seconds / self.cost.seconds)
+            backward = replace(backward, forward=replace(forward, method=walked))
+            seen = backward.run(run, table, self.seed, control.span(before, done))
             smoothed, trajectories = smoothed | seen.summaries, trajectories | seen.paths
             found = _with_degeneracy(found, forward, seen.effective_batches)
         groups = {"smoothed": {name: smoothed[name] for name in reported}}
@@ -152,7 +150,7 @@ class _Job:
             log_likelihood=trace.log_likelihood,
             smoothed=groups["smoothed"],
             paths=trajectories or None,
-            diagnostics=trouble.diagnose_steps(problems, data, found.spoiled),
+            diagnostics=degeneracy.diagnose_steps(problems, data, found.spoiled),
         )
         return Attempt(result, trace.log_likelihood, found)
 
@@ -185,15 +183,13 @@ def smooth(
         raise SmcError("Every variable of the model is observed, so there is nothing to smooth.")
     asked = check_choice("method", method or METHODS[0], METHODS)
     chosen, count = choose_method(asked, data), particle_count(N)
-    shape, paths = (
-        Shape(reported_variables(data, report), check_levels(quantiles)),
-        check_count("paths", paths, 0, count),
-    )
+    shape = Shape(reported_variables(data, report), check_levels(quantiles))
+    paths = check_count("paths", paths, 0, count)
 
     def plan_with(particles: int) -> Plan[Attempt[Smoothing]]:
         forward = _design(data, chosen, asked, particles)
-        retreats = _retreats(forward, shape, particles, paths) if shape.reported else []
-        job = _Job(forward, retreats, shape, named, particles, chosen_seed)
+        passes = _backward_passes(forward, shape, particles, paths) if shape.reported else []
+        job = _Job(forward, passes, shape, named, particles, chosen_seed)
         return Plan(job.cost, job.run)
 
     growing = N is None and asked in effort.CHOOSING and chosen.noisy

@@ -35,10 +35,8 @@ class Window:
 
     @property
     def se(self) -> float:
-        batches, squares = (
-            len(self.gains),
-            self.closed_squares + float(np.square(self.gains).sum()),
-        )
+        batches = len(self.gains)
+        squares = self.closed_squares + float(np.square(self.gains).sum())
         return math.sqrt(squares * batches / (batches - 1)) if batches > 1 else math.nan
 
 

@@ -56,10 +56,8 @@ def shapes_in(**fields: Values | None) -> tuple[Given, ...]:
 
 def require_shape(model: Model, array: Array, shape: tuple[int, ...], field: str) -> None:
     """Nested lists may stop short of an axis's end, as long as they hold all that is read."""
-    lengths, code = (
-        tuple(map(len, array.axes)),
-        "invalid_series" if array.timed else "invalid_input",
-    )
+    lengths = tuple(map(len, array.axes))
+    code = "invalid_series" if array.timed else "invalid_input"
     if shape == lengths:
         return
     has, wanted = (" × ".join(map(str, sizes)) for sizes in (shape, lengths))

@@ -12,12 +12,12 @@ from smc_engine.compiler.step import Step
 from smc_engine.errors import SmcError
 from smc_engine.results import Array, Problem, Summary
 from smc_engine.runtime.control import UNLIMITED
+from smc_engine.statespace.degeneracy import too_few
 from smc_engine.statespace.design import MIN_PARTICLES, Design
 from smc_engine.statespace.inputs import Data
 from smc_engine.statespace.methods import Bootstrap, Shape
 from smc_engine.statespace.run import FilterRun
 from smc_engine.statespace.state import Trace
-from smc_engine.statespace.trouble import too_few
 
 _MIN_TAIL_PARTICLES = 5
 _SUSPECT_SCALE_RATIO = 15
@@ -90,10 +90,8 @@ def price_problems(data: Data) -> Iterator[Problem]:
 def _expected_size(design: Design, theta: Mapping[str, float], name: str) -> float:
     """The median of |name| that the model expects at the first step."""
     first = {other: column[:1] for other, column in design.data.columns.items()}
-    data, shape = (
-        replace(design.data, steps=1, columns=first),
-        Shape((name,), (0.75,), scored=False),
-    )
+    data = replace(design.data, steps=1, columns=first)
+    shape = Shape((name,), (0.75,), scored=False)
     method = Bootstrap(design.method.step)
     probe = FilterRun(Design(data, method, shape, 500), theta, key=0)
     probe.start()

@@ -16,7 +16,7 @@ from smc_engine.fitting import METHODS, fit
 from smc_engine.fitting.request import resolve_fitted_model
 from smc_engine.language.syntax import DEFAULT_LIMITS, TextLimits
 from smc_engine.results import Array, Diagnostics, Estimate, Problem, Roles, Summary, diagnose
-from smc_engine.runtime.control import RESULT_BYTES, Computation, Cost, Plan
+from smc_engine.runtime.control import Computation, Cost, Plan, answer_cost
 from smc_engine.runtime.seeds import choose_seed
 from smc_engine.shown import Shown
 from smc_engine.statespace import columns, inputs, labels
@@ -128,7 +128,7 @@ def _budget(forecaster: Forecaster, chains: Sequence[Sequence[Refit]]) -> tuple[
     numbers = data.steps * (2 + variables * (4 + len(_BY_LEVEL) * len(forecaster.levels)))
     numbers += len(refits) * (_PIECE_NUMBERS * variables + len(data.model.parameters))
     seconds = np.add.reduceat(seconds, range(0, len(refits), len(chains[0])))
-    budget = Budget(seconds.tolist(), Cost(2e-7 * numbers, RESULT_BYTES * numbers))
+    budget = Budget(seconds.tolist(), answer_cost(numbers))
     return budget, max(cost.bytes for cost in costs)
 
 

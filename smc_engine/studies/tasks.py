@@ -130,10 +130,7 @@ def _replicator(
     ess_threshold: float | None = None,
     report: Sequence[str] | None = None,
 ) -> tuple[Replicator, Array]:
-    checked, named = inputs.resolve_model(model, theta, limits)
-    data = inputs.resolve_series(checked, series, index)
-    inputs.require_steps(data)
-    inputs.require_parameters(checked, named)
+    data, named = inputs.resolve_inputs(model, theta, series, index, limits)
     chosen = choose_method(method or "bootstrap", data)
     # An exact run has a single particle, which is no estimate of a variable that it has to draw.
     names = (
@@ -141,7 +138,7 @@ def _replicator(
     )
     design = design_filter(data, chosen, N, resampling, ess_threshold)
     design = replace(design, shape=Shape(tuple(names)))
-    return Replicator(design), np.array([named[name] for name in checked.needed_parameters])
+    return Replicator(design), np.array([named[name] for name in data.model.needed_parameters])
 
 
 def _filter(request: Request, replicates: int, seed: int, limits: TextLimits) -> Replication:

@@ -122,10 +122,8 @@ class Backward(Forward):
         return self._scores, memory
 
     def _smooth_branches(self) -> list[Node]:
-        graph, weights = (
-            self.graph,
-            dict(zip(self.structure.chain.states, self._state_weights(), strict=True)),
-        )
+        graph = self.graph
+        weights = dict(zip(self.structure.chain.states, self._state_weights(), strict=True))
         text, probabilities = "where(weight > 0, weight * exp(own - all), 0)", []
         for branch, target in zip(self.branches, self.targets, strict=True):
             names = {

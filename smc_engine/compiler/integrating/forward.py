@@ -134,10 +134,8 @@ class Forward(Walk):
                 names = {"on": when, "y": column, "whole": whole, "sd": sd}
                 when = formula(graph, "on or (y != y and abs(whole) + abs(sd) < inf)", names)
                 idle = formula(graph, "where(y == y, y, 0)", names)
-            offset, sd = (
-                graph.apply("where", when, offset, idle),
-                graph.apply("where", when, sd, 0.0),
-            )
+            offset = graph.apply("where", when, offset, idle)
+            sd = graph.apply("where", when, sd, 0.0)
             terms = {row: graph.apply("where", when, term, 0.0) for row, term in terms.items()}
         row = self.normals.add(offset, terms, sd)
         if not self.split.known(site):
@@ -287,10 +285,8 @@ class Forward(Walk):
 
     def condition(self, wanted: Iterable[Node], carry: bool) -> tuple[dict[str, Node], Moments]:
         """Score the observations. Returns the new rows, if they are carried, and the wanted moments."""
-        states, rows = (
-            self.state_rows if carry else [],
-            {node: self.affine.row(node) for node in wanted},
-        )
+        states = self.state_rows if carry else []
+        rows = {node: self.affine.row(node) for node in wanted}
         others = list(dict.fromkeys(row for row in rows.values() if row not in states))
         solution = self.solve(
             states, others, recurrent=carry and bool(self.step.before) and not self.draws

@@ -102,12 +102,10 @@ class GuidedOverDraws(FilterRun):
         """Take one step with the draws' own particles, unless one of those filters fails."""
         if not (self._own_runs or self._start_own_runs(control)):
             return False
-        run, cloud, entry, own_design = (
-            self.struct,
-            self.cloud,
-            self.entry,
-            self._own_runs[0].design,
-        )
+        run = self.struct
+        cloud = self.cloud
+        entry = self.entry
+        own_design = self._own_runs[0].design
         beside = control.beside(self._others)
         for own in self._own_runs:
             own.advance(entry + 1, beside)

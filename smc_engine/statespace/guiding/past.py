@@ -52,8 +52,6 @@ def extended(past: Past, data: Data, taken: int) -> Past:
         return replace(past, states=(), series=past.series[:, :0], steps_before=steps)
     oldest = past.states[0].steps if past.states else steps
     first = 0 if _reaches_start(past, steps) else oldest
-    held, new = (
-        past.series[:, first - past.steps_before :],
-        data.table[:, max(0, first - data.steps_before) : taken],
-    )
+    held = past.series[:, first - past.steps_before :]
+    new = data.table[:, max(0, first - data.steps_before) : taken]
     return replace(past, series=np.hstack([held, new]), steps_before=first)

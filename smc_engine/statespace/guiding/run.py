@@ -24,7 +24,7 @@ from smc_engine.statespace.guiding.standards import (
     USUAL,
     Standard,
 )
-from smc_engine.statespace.guiding.steered import Ending, SteeredRun, Witness, never_falling
+from smc_engine.statespace.guiding.steered import Ending, PlainCloud, SteeredRun, never_falling
 from smc_engine.statespace.state import FilterState, Record, Trace
 
 _PART_AVERAGINGS = 1
@@ -65,7 +65,7 @@ class GuidedRun(SteeredRun):
         origin: FilterState | None,
         now: FilterState,
         standard: Standard,
-        witness: Witness | None,
+        plain: PlainCloud | None,
         control: Control,
     ) -> Ending:
         """Redo the steps from `origin` to the one after `now`."""
@@ -94,24 +94,24 @@ class GuidedRun(SteeredRun):
             - now.log_likelihood
         )
         self.struct.log_likelihood_steps[entry] = log_gain
-        return Ending.FAILED if witness and self._misses(witness, log_gain) else Ending.SOUND
+        return Ending.FAILED if plain and self._misses(plain, log_gain) else Ending.SOUND
 
     def _go_back(self, now: FilterState, control: Control) -> bool:
         """Ever further, until the step after `now` is sound."""
         if not (redo := self._prepare_redo(control)):
             return False
-        witness = (
+        plain = (
             None
             if self.failed
-            else Witness(*redo.states(self.spare.values, self.spare.log_weights), self.spare.ess)
+            else PlainCloud(*redo.states(self.spare.values, self.spare.log_weights), self.spare.ess)
         )
-        ess = witness.ess / self.design.count if witness else 0
+        ess = plain.ess / self.design.count if plain else 0
         # Where every step is thin, as under precise sensors, the filter soon forgets any error.
         routine = ess < USUAL.share and 0 < self._record.last_repair == now.steps
         origins = keeping.origins(self._past, now)
         for standard in [CLEAN] * (not routine) + [FAIR] + [SOUND] * (ess < SOUND.share):
             for origin in origins[:]:
-                if (ending := self._try(origin, now, standard, witness, control)) == Ending.SOUND:
+                if (ending := self._try(origin, now, standard, plain, control)) == Ending.SOUND:
                     return True
                 if ending == Ending.FAILED:
                     origins = [other for other in origins if other is not origin]

@@ -11,7 +11,7 @@ from smc_engine.compiler.graph import ticking
 from smc_engine.errors import LimitError
 from smc_engine.results import Array
 from smc_engine.runtime.control import Control, Cost
-from smc_engine.statespace import trouble
+from smc_engine.statespace import degeneracy
 from smc_engine.statespace.design import Design
 from smc_engine.statespace.guiding import past as keeping
 from smc_engine.statespace.guiding.redo import Found, Redo, building_cost
@@ -42,7 +42,7 @@ class Ending(Enum):
 
 
 @dataclass(frozen=True)
-class Witness:
+class PlainCloud:
     """Plain particles, to check guided ones by."""
 
     states: Array
@@ -152,15 +152,13 @@ class SteeredRun(FilterRun):
             if (trace.ess >= USUAL.share * design.count).all():
                 pilot.raise_fault(self.theta)
             return True
-        sound = not trouble.assess(design, trace).wanted
-        excess, (states, log_weights) = (
-            theirs.value - self.struct.log_likelihood,
-            self.redo.states(pilot.cloud.values, pilot.cloud.log_weights),
-        )
+        sound = not degeneracy.assess(design, trace).wanted
+        excess = theirs.value - self.struct.log_likelihood
+        states, log_weights = self.redo.states(pilot.cloud.values, pilot.cloud.log_weights)
         if excess > (_PILOT_ERRORS * theirs.se if sound else _PILOT_MARGIN):
             return False
         return not self._misses(
-            Witness(states, log_weights, pilot.cloud.ess), pilot.cloud.log_total - excess
+            PlainCloud(states, log_weights, pilot.cloud.ess), pilot.cloud.log_total - excess
         )
 
     def _guide_whole(self, control: Control) -> bool:
@@ -190,14 +188,14 @@ class SteeredRun(FilterRun):
         self.start(quiet)
         return False
 
-    def _misses(self, witness: Witness, log_gain: float) -> bool:
+    def _misses(self, plain: PlainCloud, log_gain: float) -> bool:
         """Whether the plain particles found weight where no guided particle went."""
         assert self.redo
         values = self.struct.history[self.entry] if self.design.history else self.cloud.values
         guided, _ = self.redo.states(values, self.cloud.log_weights)
         low, high = guided.min(axis=1)[:, None], guided.max(axis=1)[:, None]
         with np.errstate(invalid="ignore", over="ignore"):
-            beyond = (abs(witness.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
+            beyond = (abs(plain.states - (low + high) / 2) > _REACH * (high - low)).any(axis=0)
         return bool(
-            np.logaddexp.reduce(witness.log_weights[beyond]) > log_gain + math.log(_MISSED_SHARE)
+            np.logaddexp.reduce(plain.log_weights[beyond]) > log_gain + math.log(_MISSED_SHARE)
         )

@@ -34,10 +34,8 @@ def fits(first: Structure, second: Structure, drawing: bool) -> bool:
 
 
 def _draw_normals(first: Structure, rows: Values, count: int, random: np.random.Generator) -> None:
-    factor, noise = (
-        iter(first.factor_rows),
-        random.standard_normal((len(first.normal_states), count)),
-    )
+    factor = iter(first.factor_rows)
+    noise = random.standard_normal((len(first.normal_states), count))
     for row, name in enumerate(first.normal_states):
         rows[name] = rows[name] + sum(rows.pop(next(factor)) * z for z in noise[: row + 1])
 

@@ -41,7 +41,7 @@ class Exact(Integrated):
         return Exact, Integrated
 
     @cached_property
-    def _echoes(self) -> dict[str, tuple[int, float]]:
+    def _lagged_columns(self) -> dict[str, tuple[int, float]]:
         """The carried variables that repeat a row of the table a step late, with it and their starts.
 
         As further rows of the table, what depends on them alone is computed for many steps at once.
@@ -65,18 +65,20 @@ class Exact(Integrated):
         return found
 
     def table(self, data: Data, state: FilterState | None = None) -> Array:
-        if not self._echoes:
+        if not self._lagged_columns:
             return data.table
-        table = np.concatenate([data.table, np.empty((len(self._echoes), data.table.shape[1]))])
-        for row, (name, (source, start)) in enumerate(self._echoes.items(), len(data.table)):
-            table[row, 0], table[row, 1:] = (
-                state.rows[name][0] if state else start,
-                table[source, :-1],
-            )
+        table = np.concatenate(
+            [data.table, np.empty((len(self._lagged_columns), data.table.shape[1]))]
+        )
+        for row, (name, (source, start)) in enumerate(
+            self._lagged_columns.items(), len(data.table)
+        ):
+            table[row, 0] = state.rows[name][0] if state else start
+            table[row, 1:] = table[source, :-1]
         return table
 
     def rewrite(self, graph: Graph, rows: Rows, shape: Shape, start: bool) -> Rows:
-        places = enumerate(() if start else self._echoes, len(self.step.series))
+        places = enumerate(() if start else self._lagged_columns, len(self.step.series))
         return super().rewrite(
             graph, {**rows, **{name: graph.series(k) for k, name in places}}, shape, start
         )

@@ -44,7 +44,7 @@ class Integrated(Method):
     def suits(self) -> bool:
         return (self.structure.integrates or not self.noisy) and super().suits()
 
-    def blurs(self, site: Site) -> bool:
+    def integrates_mean(self, site: Site) -> bool:
         structure = self.structure
         name = site.name if site.name in structure.update.kinds else logarithm_of(site.name)
         folded = not structure.step.sites[name].arguments[1].is_literal(0)
@@ -65,7 +65,10 @@ class Integrated(Method):
         closed = [name for name in shape.reported if self.has_closed_form(name, shape.scored)]
         wanted = [node for name in closed for node in reports.affine_part(split, name)]
         new, moments = walk.condition(wanted, shape.carry)
-        levels, columns = self._levels(shape), self.judged(graph, shape) if shape.ahead else None
+        levels, columns = (
+            self._levels(shape),
+            self.predicted_columns(graph, shape) if shape.ahead else None,
+        )
         new |= reports.closed_rows(walk, closed, levels, moments, walk.probability, columns)
         drawn = (name for name in shape.reported if name not in closed)
         return walk.draws | new | {n: reports.drawn_row(walk, n, not self.noisy) for n in drawn}

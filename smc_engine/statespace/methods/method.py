@@ -85,7 +85,7 @@ class Method:
         """Why the method does not suit the step, if it does not."""
         for site in self.step.observed:
             normal = site.law and site.law.name in ("normal", "lognormal")
-            if normal and site.arguments[1].is_literal(0) and not self.blurs(site):
+            if normal and site.arguments[1].is_literal(0) and not self.integrates_mean(site):
                 how = "has an sd of 0" if site.line.distribution else f"computes {site.name}"
                 return site.line.error(
                     f"This line {how}, so its column is an observation without noise. That needs the "
@@ -100,7 +100,7 @@ class Method:
         """Whether it is worth taking where there is a choice."""
         return not self.obstacle()
 
-    def blurs(self, site: Site) -> bool:
+    def integrates_mean(self, site: Site) -> bool:
         """Whether an observation's mean is integrated over."""
         return False
 
@@ -171,7 +171,7 @@ class Method:
         """The first is for the first variable, and so on. If any are `ranked`, it is those."""
         return list(shape.reported)
 
-    def judged(self, graph: Graph, shape: Shape) -> dict[str, Node]:
+    def predicted_columns(self, graph: Graph, shape: Shape) -> dict[str, Node]:
         """The column of each variable that is predicted and then seen."""
         step, found = self.step, {}
         for name in shape.reported if shape.ahead and not shape.scored else ():

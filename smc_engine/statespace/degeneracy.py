@@ -78,7 +78,7 @@ def advice(wanted: float) -> str:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Degeneracy:
     problems: tuple[Problem, ...]
     spoiled: Marks  # the steps whose states cannot be trusted
     unsettled: float  # how much of `RECOVERY` the last state still lacks
@@ -99,7 +99,7 @@ def _recovery(information: Array, thin: Marks, unsettled: float) -> tuple[Marks,
     return left[1:] > 0, float(left[-1])
 
 
-def in_hindsight(design: Design, trace: Trace, spoiled: Marks) -> Marks:
+def spread_backwards(design: Design, trace: Trace, spoiled: Marks) -> Marks:
     """A smoother carries an error backwards about as far as a filter carries it forwards."""
     return (
         spoiled | _recovery(_information(design, trace)[::-1], spoiled[::-1], 0)[0][::-1]
@@ -171,7 +171,7 @@ def _findings(design: Design, trace: Trace) -> Iterator[tuple[str, Marks, int, s
         )
 
 
-def as_inherited(problem: Problem, now: Trouble) -> Problem:
+def as_inherited(problem: Problem, now: Degeneracy) -> Problem:
     """One from before a checkpoint. It stays, since the total log-likelihood still holds its error."""
     if problem.step is None or now.unsettled:
         return problem
@@ -186,22 +186,22 @@ def too_few(count: int) -> Problem:
     return Problem("too_few_particles", message)
 
 
-def assess(design: Design, trace: Trace, unsettled: float = 0) -> Trouble:
+def assess(design: Design, trace: Trace, unsettled: float = 0) -> Degeneracy:
     """The standard errors saturate when the filter fails, so they cannot give warning themselves."""
     thin = np.zeros(len(trace.ess), bool)
     if not design.method.noisy:
-        return Trouble((), thin, 0, 0)
+        return Degeneracy((), thin, 0, 0)
     if design.count < MIN_PARTICLES:
-        return Trouble((too_few(design.count),), ~thin, unsettled, MIN_PARTICLES)
+        return Degeneracy((too_few(design.count),), ~thin, unsettled, MIN_PARTICLES)
     found = list(_findings(design, trace))
     for _, low, *_ in found:
         thin |= low
     if not (found or unsettled):
-        return Trouble((), thin, 0, 0)
+        return Degeneracy((), thin, 0, 0)
     spoiled, unsettled = _recovery(_information(design, trace), thin, unsettled)
     wanted = max((finding[-1] for finding in found), default=0.0) / design.multiple
     problems = (
         Problem(code, f"{text} {advice(wanted)}", design.data.steps_before + entry + 1)
         for code, _, entry, text, _ in found
     )
-    return Trouble(tuple(problems), spoiled, unsettled, wanted)
+    return Degeneracy(tuple(problems), spoiled, unsettled, wanted)

@@ -12,7 +12,7 @@ from smc_engine.kernels.structs import aligned
 from smc_engine.kernels.team import Team
 from smc_engine.results import Array, Summary
 from smc_engine.runtime import clouds, cores
-from smc_engine.runtime.control import RESULT_BYTES, Control, Cost
+from smc_engine.runtime.control import Control, Cost, answer_cost
 from smc_engine.runtime.machines import bind, scratch_bytes
 from smc_engine.runtime.seeds import Purpose, generator, key_for
 from smc_engine.runtime.slicing import work_through
@@ -25,14 +25,14 @@ from smc_engine.statespace.run import FilterRun
 
 
 @dataclass(frozen=True)
-class Hindsight:
+class Smoothed:
     summaries: dict[str, Summary]
     paths: dict[str, Array]  # paths × steps
     effective_batches: Array  # of the filter's, that the paths pass through at each step
 
 
 @dataclass(frozen=True)
-class Retreat:
+class BackwardPass:
     forward: Design
     shape: Shape
     count: int  # of the paths that walk,
@@ -72,11 +72,9 @@ class Retreat:
     def cost(self) -> Cost:
         steps, variables = self.forward.data.steps, len(self.shape.reported)
         numbers = steps * variables * (3 + 2 * len(self.shape.levels) + self.paths)
-        memory = RESULT_BYTES * numbers + 8 * self.count * (
-            len(self._rows) + self._memory_rows + 12
-        )
+        memory = 8 * self.count * (len(self._rows) + self._memory_rows + 12)
         memory += scratch_bytes(self.program, min(self.count + 8, 1024), cores.get_threads())
-        return Cost(steps * self.step_seconds + 2e-7 * numbers, memory)
+        return Cost(steps * self.step_seconds, memory) + answer_cost(numbers)
 
     def _new_job(self, run: FilterRun, table: Array, seed: int, members: int) -> Backward:
         forward, layout, count, variables = self.forward, self._layout, self.count, len(self._rows)
@@ -116,7 +114,7 @@ class Retreat:
             step_back=step_back.address,
         )
 
-    def run(self, run: FilterRun, table: Array, seed: int, control: Control) -> Hindsight:
+    def run(self, run: FilterRun, table: Array, seed: int, control: Control) -> Smoothed:
         """`table` is the one that the filter's steps read."""
         steps, method, blocks = self.forward.data.steps, self.forward.method, self._layout.blocks
         members = run.members if method.noisy else min(cores.get_threads(), blocks)
@@ -138,4 +136,4 @@ class Retreat:
         )
         summaries = (plain_summaries if self.drawing else method.summaries)(job.report, self.shape)
         paths = dict(zip(self._rows, job.paths, strict=True)) if self.paths else {}
-        return Hindsight(summaries, paths, job.effective_batches)
+        return Smoothed(summaries, paths, job.effective_batches)
