@@ -37,6 +37,11 @@ def funnel(dimension: int) -> tuple[dict[str, Any], float]:
     return _request(text, dimension), dimension / 2 * _LOG_2PI + math.log(3)
 
 
+def long_tails(dimension: int) -> tuple[dict[str, Any], float]:
+    """Laplace coordinates. Of many, one is usually further out than a normal's ever is."""
+    return _request("-sum(abs(x))", dimension, sd=3), dimension * math.log(2)
+
+
 def _boxed() -> tuple[dict[str, Any], float]:
     request, exact = bumps(15, (0.8, 1, 0.5), (0.2, -1, 0.25))
     request["target"]["log_density"] += " + log(all(abs(x) <= 5))"
@@ -54,6 +59,7 @@ def _scattered(count: int, dimension: int) -> tuple[dict[str, Any], float]:
 
 
 _GROUPS = "-x[0]^2 / 8 - x[1]^2 / 50 - sum((x[2:] - x[1])^2) * exp(-2 * x[0]) / 2 - 8 * x[0]"
+_RIDGE = "-x[0]^2 / 200 - (x[1] + 0.03 * x[0]^2 - 3)^2 / 2 - sum(x[2:]^2) / 2"
 _TWO_FUNNELS = (
     "-sum(x[:2]^2) / 18 - sum(x[2:6]^2) * exp(-x[0]) / 2 - sum(x[6:]^2) * exp(-x[1]) / 2"
     " - 2 * sum(x[:2])"
@@ -73,6 +79,9 @@ TARGETS = {
     "funnel, 30-D": funnel(30),
     "funnel about a mean": (_request(_GROUPS, 10), 5 * _LOG_2PI + math.log(10)),
     "two funnels": (_request(_TWO_FUNNELS, 10), 5 * _LOG_2PI + math.log(9)),
+    "long tails, 100-D": long_tails(100),
+    "skewed, 50-D": (_request("sum(x - exp(x))", 50, sd=3), 0.0),
+    "ridge, 10-D": (_request(_RIDGE, 10, sd=10), 5 * _LOG_2PI + math.log(10)),
 }
 
 

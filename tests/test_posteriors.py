@@ -12,15 +12,15 @@ from smc_engine import (
     simulate,
 )
 from smc_engine.fitting.likelihood import Likelihood
-from smc_engine.fitting.mirrors import cover_modes
+from smc_engine.fitting.mirrors import with_mirror_images
 from smc_engine.fitting.parameters import Space
-from smc_engine.fitting.proposals import Sample, guarded
 from smc_engine.fitting.search import Objective
 from smc_engine.language.model import parse_model
 from smc_engine.runtime.meter import Meter
-from smc_engine.sampling.lattices import Lattice
-from smc_engine.sampling.mixtures import Component, Mixture
+from smc_engine.sampling.lattices import lattice_draws
+from smc_engine.sampling.mixtures import Component, Mixture, fit_mixture
 from smc_engine.sampling.moves import Population
+from smc_engine.sampling.proposals import Sample, guarded
 from smc_engine.statespace.inputs import resolve_series
 from tests.fits import LEVEL, NORMAL, PRIORS, X, Y, codes, level_log_likelihood
 from tests.oracles import assert_within
@@ -159,7 +159,8 @@ def test_a_mirrored_mode_is_added_to_a_population_that_lost_it():
     likelihood, meter = Likelihood(resolve_series(model, [9.0])), Meter(Control(), Cost(0, 0))
     objective, random = Objective(Space(model, {}), likelihood, meter), np.random.default_rng(1)
     points = random.normal(3, 1 / 60, (1, 200))
-    mixture = cover_modes(objective, Population(points, *objective.score(points, random)), random)
+    found = Population(points, *objective.score(points, random))
+    mixture = with_mirror_images(fit_mixture(points, np.zeros(200)), found, objective, random)
     assert np.mean(mixture.draw(2000, random) < 0) == pytest.approx(0.5, abs=0.05)
 
 
@@ -207,7 +208,7 @@ def test_a_limit_that_is_shared_with_other_work_still_leaves_an_answer():
             raise LimitError("The others have taken the rest.", code="work_limit")
 
     result = plan.run(Control(on_claim=refuse_growth))
-    assert {"work_limit", "ess_not_reached"} & {*codes(result)}
+    assert "work_limit" in codes(result)  # though the sample is large enough, tempering was refused
     assert result.theta["m"] == pytest.approx(Y[:3].mean(), abs=0.5)
 
 
@@ -293,10 +294,10 @@ def test_the_errors_of_a_lattice_cover_and_beat_independent_draws():
     part = Component(np.zeros((2, 1)), np.eye(2), 5.0)
     proposal, scores, sizes = guarded(Mixture(np.ones(1), (part,))), [], []
     for seed in range(60):
-        lattice = Lattice.of(2, np.random.default_rng(seed))
-        points, log_proposal = proposal.place(lattice.draw(proposal.mixture, 0, 1000))
+        draws = lattice_draws(proposal.mixture, 1000, np.random.default_rng(seed))
+        points, log_proposal = proposal.place(draws)
         log_target = stats.norm.logpdf(points, 0.3).sum(axis=0)
-        sample = Sample(proposal, points, log_target, log_proposal, lattice)
+        sample = Sample(points, log_target, log_proposal, lattice=True)
         (mean, se, _, ess), evidence = sample.moments(points[0]), sample.log_evidence
         scores.append([(mean - 0.3) / se, evidence.value / evidence.se])
         sizes.append(ess)

@@ -5,27 +5,26 @@ import pytest
 from scipy import stats
 
 from benchmarks.fitting import INTEGRALS
-from benchmarks.hidden_mass import bumps, funnel
+from benchmarks.hidden_mass import bumps, funnel, long_tails
 from smc_engine import Control, Cost, LimitError, normalizing_constant
 from smc_engine.runtime import blocks
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import generator
-from smc_engine.sampling.funnels import fit_straightening
-from smc_engine.sampling.guides import Guide
 from smc_engine.sampling.mixtures import Component, Mixture, fit_mixture
 from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import EVEN_ODDS, Mover, Population
+from smc_engine.sampling.straightening import fit_straightening
 from smc_engine.sampling.tempering import Bridge, Effort, Pilot, log_mean, run_frozen
 from tests.oracles import assert_within
 
 NORMAL = {"family": "normal", "mean": 0, "sd": 1}
 # Averages over seeds that the tests do not use.
 USUAL_SE = {
-    "skewed": 0.018,
-    "correlated": 0.045,
-    "two modes": 0.0037,
-    "banana": 0.018,
-    "D = 1000": 0.117,
+    "skewed": 0.0029,
+    "correlated": 0.0076,
+    "two modes": 0.0056,
+    "banana": 0.0063,
+    "D = 1000": 0.0087,
 }
 
 
@@ -115,8 +114,8 @@ def test_a_large_population_can_be_stopped_within_a_move():
 
     random, part = generator(1), Component(np.zeros((200, 1)), np.eye(200), 5.0)
     population = Population(random.standard_normal((200, 20_000)), *np.zeros((2, 20_000)))
-    guide = Guide(Mixture(np.ones(1), (part,)), np.zeros((1, 1)))
-    Mover(population, score, 0.5, guide, lambda: ticks.append(1)).move(EVEN_ODDS, random)
+    mixture = Mixture(np.ones(1), (part,))
+    Mover(population, score, 0.5, mixture, lambda: ticks.append(1)).move(EVEN_ODDS, random)
     ticks_before, sizes = zip(*scored, strict=True)
     assert sum(sizes) == population.points.size > 2 * max(sizes)
     assert len(set(ticks_before)) == len(scored)
@@ -124,7 +123,7 @@ def test_a_large_population_can_be_stopped_within_a_move():
 
 @pytest.mark.parametrize("in_blocks", [False, True])
 @pytest.mark.parametrize("diagonal", [False, True])
-def test_moves_keep_the_tilted_target_under_a_poor_guide(diagonal, in_blocks, monkeypatch):
+def test_moves_keep_the_target_under_a_poor_mixture(diagonal, in_blocks, monkeypatch):
     random, count = generator(1), 40_000
     if in_blocks:
         monkeypatch.setattr(blocks, "_BLOCK_SECONDS", 1e-3)
@@ -138,14 +137,13 @@ def test_moves_keep_the_tilted_target_under_a_poor_guide(diagonal, in_blocks, mo
             Component(-np.ones((2, 1)), np.eye(2), 3.0),
         )
         mixture = Mixture(np.array([0.8, 0.2]), parts)
-    guide = Guide(mixture, np.arange(len(mixture.shares))[:, None] * 1.5)
 
-    def score(points, _):  # times the tilt, a standard normal
-        return -guide.log_tilt(points), -(points**2).sum(axis=0)
+    def score(points, _):  # at temperature 0.5, a standard normal
+        return np.zeros(points.shape[1]), -(points**2).sum(axis=0)
 
     points = random.standard_normal((2, count))
     population = Population(points, *score(points, random))
-    mover = Mover(population, score, 0.5, guide)
+    mover = Mover(population, score, 0.5, mixture)
     for _ in range(10):
         mover.move(EVEN_ODDS, random)
     assert (population.points != points).mean() > 0.99
@@ -185,8 +183,9 @@ def test_a_noisy_unbiased_likelihood_gives_the_exact_constant():
         bumps(4, (0.5, 1, 2), (0.5, 1, 0.001)),
         bumps(2, (0.5, 0, 1), (0.5, 50, 1)),
         funnel(4),
+        long_tails(25),
     ],
-    ids=["narrow", "spike", "distant", "funnel"],
+    ids=["narrow", "spike", "distant", "funnel", "long tails"],
 )
 def test_mass_that_no_particle_reaches_is_found(case):
     request, exact = case
@@ -197,10 +196,10 @@ def test_mass_that_no_particle_reaches_is_found(case):
 
 
 def test_a_funnel_that_is_not_straightened_is_not_trusted(monkeypatch):
-    monkeypatch.setattr("smc_engine.sampling.funnels.MAX_FUNNEL_DIMENSION", 1)
-    monkeypatch.setattr("smc_engine.sampling.tempering._MAX_REFITS", 2)
+    monkeypatch.setattr("smc_engine.sampling.straightening._LEAST_GAIN", math.inf)
+    monkeypatch.setattr("smc_engine.sampling.restarts._MAX_MOVES", 1)
     result = normalizing_constant(**funnel(5)[0], N=1000, method="tempering", seed=1)
-    assert "many_scales" in codes(result)
+    assert {"many_scales", "still_spreading"} <= {*codes(result)}
 
 
 def test_straightening_is_a_change_of_variables_that_makes_a_funnel_normal():

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from smc_engine.fitting.parameters import Space
-from smc_engine.fitting.proposals import Sample
 from smc_engine.results import Array
 from smc_engine.runtime.blocks import Tick
+from smc_engine.sampling.proposals import Sample
 
 _POOREST = 0.05  # of the posterior's mass; a point that is less dense than that stands for nothing
 _MAX_CUTS = 6

@@ -11,11 +11,11 @@ from smc_engine.fitting.centre import central_point, weighted_quantiles
 from smc_engine.fitting.parameters import Space
 from smc_engine.fitting.posterior import Sampler
 from smc_engine.fitting.projections import summary_seconds, value_rows
-from smc_engine.fitting.proposals import Sample
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Problem
 from smc_engine.runtime.seeds import draw_key
 from smc_engine.sampling.mixtures import log_sum
+from smc_engine.sampling.proposals import Sample
 from smc_engine.sampling.resampling import draw_ancestors
 
 MIN_ESS = 200
@@ -42,7 +42,7 @@ def _sample_problems(
         )
     if objective.skipped:
         skipped = np.hstack(objective.skipped)
-        densities = sample.proposal.log_density(skipped, objective.meter.tick)
+        densities = sampler.proposal.log_density(skipped, objective.meter.tick)
         edge = weighted_quantiles(sample.log_proposal, sample.weights, [0.01])[0]
         if densities.max() > edge:
             objective.meter.attempt(

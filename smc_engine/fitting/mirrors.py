@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array
-from smc_engine.sampling.mixtures import Mixture, fit_mixture
+from smc_engine.sampling.mixtures import Mixture, fit_particles
 from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import Population
 
@@ -74,14 +74,11 @@ def climb_twins(
             search.climb_from(images[:, best], mode.scales)
 
 
-def _fit(points: Array, objective: Objective) -> Mixture:
-    distinct, counts = np.unique(points, axis=1, return_counts=True)
-    return fit_mixture(distinct, np.log(counts), objective.meter.tick)
-
-
-def cover_modes(objective: Objective, found: Population, random: np.random.Generator) -> Mixture:
-    """A mixture fitted to a rough posterior sample, and to its mirror images where they are modes."""
-    points, mixture = found.points, _fit(found.points, objective)
+def with_mirror_images(
+    mixture: Mixture, found: Population, objective: Objective, random: np.random.Generator
+) -> Mixture:
+    """`mixture` fits a rough posterior sample. The result also fits its images where they are modes."""
+    points = found.points
     typical = np.median(found.log_base + found.log_likelihood)
     most = _TRIES if objective.likelihood.exact else _MAX_SCORED
     mirrors = _Mirrors(list(objective.space.bounds.values()), random, most)
@@ -94,6 +91,6 @@ def cover_modes(objective: Objective, found: Population, random: np.random.Gener
         if not (twins := heights > typical - _MARGIN).any():
             break
         points = np.hstack([points, mirrors.reflect(int(heights.argmax()), points)])
-        mixture = _fit(points, objective)
+        mixture = fit_particles(points, objective.meter.tick)
         mirrors.keep(twins)
     return mixture

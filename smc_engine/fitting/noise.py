@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from smc_engine.fitting.proposals import Sample
 from smc_engine.fitting.search import Objective
 from smc_engine.results import Array, Problem
+from smc_engine.sampling.proposals import Sample
 
 # The variance of the log-likelihood that gives the most effective draws for the work. Most of a
 # guided run's work is on its guide, so its particles come cheap.

@@ -23,9 +23,8 @@ from smc_engine.runtime.seeds import Purpose, draw_key, generator
 from smc_engine.sampling.mixtures import MAX_FULL_DIMENSION, effective_size
 from smc_engine.sampling.modes import ModeSearch
 from smc_engine.sampling.moves import moving_seconds
-from smc_engine.sampling.restarts import Route, Router
+from smc_engine.sampling.restarts import Route, find_route
 from smc_engine.sampling.tempering import (
-    SMALLEST_ROOM,
     Bridge,
     Effort,
     Tempered,
@@ -35,7 +34,6 @@ from smc_engine.sampling.tempering import (
 
 _MIN_PARTICLES = 1000
 _MIN_EFFECTIVE_ISLANDS = 6
-_MAX_MEMORY = 0.7  # of a stage: particles that keep more of their positions are stuck
 # The log-density of a normal target has sd √(D / 2), and that of no log-concave one more than √D.
 # Many times that means scales so far apart that the narrowest lie beyond the moves' reach.
 _MAX_HEIGHT_SPREAD = 3
@@ -56,8 +54,7 @@ def _score_program(target: Density, proposal: Family) -> Program:
 
 
 def _problems(run: Tempered, route: Route, count: int) -> Iterator[Problem]:
-    pilot = route.pilot
-    stages = pilot.stages
+    stages = route.pilot.stages
     if (islands := effective_size(run.log_constants)) == 0:
         yield Problem(
             "no_coverage",
@@ -76,14 +73,14 @@ def _problems(run: Tempered, route: Route, count: int) -> Iterator[Problem]:
             f"The {ISLANDS} independent runs differ so much that only {islands:.1f} of them count, "
             "and log Z is probably too low. Raise N, or start from a proposal nearer the target.",
         )
-    if stuck := [stage for stage in stages if stage.memory > _MAX_MEMORY]:
+    if stuck := [stage for stage in stages if stage.stuck]:
         yield Problem(
             "poor_mixing",
             f"The particles hardly moved at {len(stuck)} of {len(stages)} temperatures, first at "
             f"{stuck[0].temperature:.3g}, so part of the target may have been missed. Re-express "
             "the target so that it has no thin curved ridge or funnel.",
         )
-    elif pilot.restless:
+    elif route.spreading:
         yield Problem(
             "still_spreading",
             "To the end, the particles kept finding new parts of the target, so log Z is probably "
@@ -103,7 +100,7 @@ def _problems(run: Tempered, route: Route, count: int) -> Iterator[Problem]:
             "funnel. Its narrowest parts may have been missed, and log Z be too low. Re-express the "
             "target so that its width is about the same everywhere.",
         )
-    if len(stages) > 1 and 1 - stages[-2].temperature < SMALLEST_ROOM:
+    if route.unbounded:
         yield Problem(
             "heavy_tailed_weights",
             "The target reaches further than the particles did, and its integral may be infinite. "
@@ -124,13 +121,16 @@ def by_tempering(
     particles = check_count("N", usual if count is None else count, 2 * ISLANDS, MAX_PARTICLES)
     pilots = 2000 if dimension > MAX_FULL_DIMENSION else 4000
     memory = 0.02 if dimension <= 20 else 0.1  # few coordinates make moves cheap
-    effort = Effort(pilots, kept_share=0.7, memory=memory, max_moves=40, wary=True)
+    effort = Effort(pilots, kept_share=0.7, memory=memory, max_moves=40, slow_finish=True)
+    # The first pilot alone explores the proposal, so it grows with N.
+    rough = Effort(max(pilots, particles // 2), 0.5, memory=0.25, max_moves=10, slow_finish=True)
     point_seconds = 1e-9 * (program.nanoseconds + 2 * dimension + 10)
-    # Stages grow as √D, and take about four moves each.
-    move_seconds = (12 + 6 * math.sqrt(dimension)) * (point_seconds + 1e-8 * (dimension + 20))
+    # The first pilot's stages grow as √D, and take about three moves each. Later crossings are short.
+    move_seconds = point_seconds + 1e-8 * (dimension + 20)
+    piloting = move_seconds * ((8 + 3 * math.sqrt(dimension)) * rough.count + 15 * pilots)
     space = 8 * max(particles, pilots) * (_ARRAYS * dimension + 60)
     survey = Survey(target, proposal)
-    cost = Cost(move_seconds * (particles + pilots) + survey.seconds, space + survey.bytes)
+    cost = Cost(piloting + 10 * move_seconds * particles + survey.seconds, space + survey.bytes)
 
     def execute(control: Control) -> ConstantResult:
         check_coverage(target, proposal, control)
@@ -144,20 +144,21 @@ def by_tempering(
             return log_base, log_ratio
 
         bridge = Bridge(lambda size, random: draw(size, draw_key(random), meter.spend(0)), score)
-        meter.expect(move_seconds * pilots, share=pilots / (pilots + particles))
+        meter.expect(piloting, share=piloting / cost.seconds)
         random = generator(seed, Purpose.TEMPERING_PILOT)
 
         def search(found: Array) -> ModeSearch:
             meter.expect(survey.seconds, share=0.1)
             return survey.run(lambda size: bridge.draw(size, random), found, meter)
 
-        route = Router(bridge, lambda points: rows(points)[2], effort, random, meter).route(search)
+        route = find_route(
+            bridge, lambda points: rows(points)[2], search, (rough, effort), random, meter
+        )
         pilot = route.pilot
-        stages, run = pilot.stages, Tempered(np.full(ISLANDS, -np.inf), 0.0, 0.0, math.nan)
+        stages, run = pilot.stages, Tempered(np.full(ISLANDS, -np.inf), 0.0, math.nan)
         if pilot.alive:
             each = [
-                moving_seconds(s.guide.mixture, particles) + point_seconds * particles
-                for s in stages
+                moving_seconds(s.mixture, particles) + point_seconds * particles for s in stages
             ]
             meter.expect(float(np.dot(each[:-1], [s.moves for s in stages[:-1]])), share=1)
             run = run_frozen(
@@ -179,7 +180,7 @@ def by_tempering(
             Z=z,
             log_Z=log_z,
             ess=run.ess,
-            nonzero_fraction=run.nonzero_fraction,
+            nonzero_fraction=route.nonzero_fraction,
             pareto_k=run.pareto_k,
             diagnostics=diagnostics,
         )

@@ -1,10 +1,8 @@
 """Draws from a mixture that are spread more evenly than independent ones (randomized quasi-Monte Carlo).
 
-Each point still has the mixture as its law. Averages are several times as precise in a few
-dimensions, and their errors come from the spread between independent replicates.
+Each point still has the mixture as its law. Averages are more precise in a few dimensions, and their
+errors come from the spread between independent replicates.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,34 +13,21 @@ REPLICATES = 20  # more give steadier errors, and fewer give smaller ones
 MAX_LATTICE_DIMENSION = 6  # above it, nothing is gained
 
 
-@dataclass(frozen=True)
-class Lattice:
+def lattice_draws(mixture: Mixture, count: int, random: np.random.Generator) -> Array:
     """Point i belongs to replicate i % `REPLICATES`, a Kronecker sequence with a random shift."""
+    from scipy import special  # it is slow to load
 
-    shifts: (
-        Array  # a row for the component, for each coordinate, and for the t distribution's scale
-    )
-
-    @classmethod
-    def of(cls, dimension: int, random: np.random.Generator) -> "Lattice":
-        return cls(random.random((dimension + 2, REPLICATES)))
-
-    def _levels(self, first: int, count: int) -> Array:
-        size, ratio = len(self.shifts), 2.0
-        for _ in range(40):  # the golden ratio's counterpart in `size` dimensions
-            ratio = (1 + ratio) ** (1 / (size + 1))
-        places, replicates = np.divmod(np.arange(first, first + count), REPLICATES)
-        steps = np.outer(ratio ** -np.arange(1.0, size + 1), places)
-        return np.asarray(((self.shifts[:, replicates] + steps) % 1).clip(1e-16))
-
-    def draw(self, mixture: Mixture, first: int, count: int) -> Array:
-        from scipy import special  # it is slow to load
-
-        levels = self._levels(first, count)
-        labels = np.searchsorted(mixture.shares.cumsum()[:-1], levels[0])
-        points: Array = special.ndtri(levels[1:-1])
-        for label, part in enumerate(mixture.components):
-            own = labels == label
-            spread = np.sqrt(part.df / special.chdtri(part.df, 1 - levels[-1, own]))
-            points[:, own] = part.centre + spread * part.colour(points[:, own])
-        return points
+    # A level for the component, for each coordinate, and for the t distribution's scale.
+    size, ratio = len(mixture.components[0].centre) + 2, 2.0
+    for _ in range(40):  # the golden ratio's counterpart in `size` dimensions
+        ratio = (1 + ratio) ** (1 / (size + 1))
+    places, replicates = np.divmod(np.arange(count), REPLICATES)
+    steps = np.outer(ratio ** -np.arange(1.0, size + 1), places)
+    levels = ((random.random((size, REPLICATES))[:, replicates] + steps) % 1).clip(1e-16)
+    labels = np.searchsorted(mixture.shares.cumsum()[:-1], levels[0])
+    points: Array = special.ndtri(levels[1:-1])
+    for label, part in enumerate(mixture.components):
+        own = labels == label
+        spread = np.sqrt(part.df / special.chdtri(part.df, 1 - levels[-1, own]))
+        points[:, own] = part.centre + spread * part.colour(points[:, own])
+    return points

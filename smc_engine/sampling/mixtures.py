@@ -15,12 +15,13 @@ MAX_COMPONENTS = 8
 MAX_FULL_DIMENSION = 256  # above it, coordinates are taken as uncorrelated
 _ALWAYS_FULL_DIMENSION = 10
 _EM_ROUNDS = 20
+_LARGEST = np.finfo(float).max
 _ENOUGH_POINTS = 400  # for each coordinate, to fit components with
 
 
 def log_sum(logs: Array) -> Array:
     """log Σ exp over the first axis. SciPy's takes ten times as long on small arrays."""
-    peak = np.nan_to_num(logs.max(axis=0), neginf=0.0)
+    peak = logs.max(axis=0).clip(-_LARGEST, _LARGEST)
     with np.errstate(divide="ignore"):
         return np.asarray(peak + np.log(np.exp(logs - peak).sum(axis=0)))
 
@@ -66,7 +67,7 @@ class Component:
         size, df = len(self.centre), self.df
         constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - self.log_volume
         constant -= size / 2 * math.log(df * math.pi)
-        return np.asarray(constant - (df + size) / 2 * np.log1p(distances / df))
+        return np.asarray(constant - (df + size) / 2 * np.log(1 + distances / df))
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,12 @@ def fit_mixture(points: Array, log_weights: Array, tick: Tick = unwatched) -> Mi
             break
         mixture, memberships, score = larger
     return mixture
+
+
+def fit_particles(points: Array, tick: Tick) -> Mixture:
+    """To resampled points, whose copies must not pass for further evidence."""
+    distinct, counts = np.unique(points, axis=1, return_counts=True)
+    return fit_mixture(distinct, np.log(counts), tick)
 
 
 def fitting_seconds(dimension: int, count: int) -> float:

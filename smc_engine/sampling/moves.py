@@ -19,8 +19,7 @@ from smc_engine.results import Array
 from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.seeds import draw_key
-from smc_engine.sampling.guides import Guide
-from smc_engine.sampling.mixtures import Component, Mixture, choose_rows, log_sum, normalized
+from smc_engine.sampling.mixtures import Component, Mixture, choose_rows, log_sum
 
 # At each point, the base's log-density and the log-likelihood. The second may be the log of an
 # unbiased estimate, and is -inf wherever the first is.
@@ -69,19 +68,19 @@ def _diagonal_step(part: Component) -> Evaluator:
 
 
 class Mover:
-    """Moves a population in place, and leaves base × likelihood^temperature × tilt invariant."""
+    """Moves a population in place, and leaves base × likelihood^temperature invariant."""
 
     def __init__(
         self,
         population: Population,
         score: Score,
         temperature: float,
-        guide: Guide,
+        mixture: Mixture,
         tick: Tick = unwatched,
     ) -> None:
         self._population, self._score = population, score
-        self._temperature, self._mixture = temperature, (mixture := guide.mixture)
-        self._log_favours, self._tick = guide.log_favours, tick
+        self._temperature, self._mixture = temperature, mixture
+        self._tick = tick
         self._distances = mixture.each_point(np.asarray, population.points, tick)
         first = mixture.components[0]
         self._diagonal = _diagonal_step(first) if first.factor.ndim == 1 else None
@@ -95,8 +94,7 @@ class Mover:
     ) -> tuple[Array, Array]:
         """The new points and their distances."""
         mixture, points, local = self._mixture, self._population.points[:, block], strides > 0
-        shares = normalized(np.log(mixture.shares)[:, None] + self._log_favours)
-        labels = choose_rows(np.where(local, memberships, shares), random)
+        labels = choose_rows(np.where(local, memberships, mixture.shares[:, None]), random)
         df = np.array([part.df for part in mixture.components])[labels]
         distances = self._distances[:, block][labels, np.arange(len(labels))]
         variances = (df + local * distances) / random.chisquare(df + local * len(points))
@@ -116,9 +114,9 @@ class Mover:
         whole, mixture, before = self._population, self._mixture, self._distances[:, block]
         now = Population(whole.points[:, block], whole.log_base[block], whole.log_likelihood[block])
         parts = mixture.log_parts(before)
-        log_reference = log_sum(parts)  # the tilted target over the favoured mixture has no tilt
+        log_reference = log_sum(parts)
         strides = random.choice(len(odds), len(log_reference), p=odds)
-        memberships = normalized(parts + self._log_favours)
+        memberships = np.exp(parts - log_reference)
         points, distances = self._propose(block, strides, memberships, random)
         log_base, log_likelihood = self._score(points, random)
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two dead points, rejects

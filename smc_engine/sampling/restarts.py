@@ -1,5 +1,10 @@
-"""Tempering that starts again, from a mixture like the target, if it has a narrow mode or a funnel."""
+"""Tempering that starts again from a mixture like the target, until that covers the target.
 
+A first pilot finds roughly where the mass is, and climbs find the modes that it missed. Each further
+pilot starts from a mixture fitted to the last, and so gets further along a ridge or down a funnel.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,29 +13,34 @@ from numpy.typing import NDArray
 
 from smc_engine.results import Array
 from smc_engine.runtime.meter import Meter
-from smc_engine.sampling.funnels import Straightening, fit_straightening, straightening_seconds
-from smc_engine.sampling.mixtures import Mixture, fit_mixture, fitting_seconds
+from smc_engine.sampling.mixtures import MAX_FULL_DIMENSION
 from smc_engine.sampling.modes import LogDensity, Mode, ModeSearch, mixture_of
 from smc_engine.sampling.moves import Population
-from smc_engine.sampling.tempering import Bridge, Effort, Pilot
+from smc_engine.sampling.proposals import Proposal, Sample, fit_proposal
+from smc_engine.sampling.tempering import SMALLEST_ROOM, Bridge, Effort, Pilot, log_mean
 
 _LEAST_SHARE = 1e-3  # of the integral, for a mode to matter
 _LEAST_PRESENCE = 0.3  # of the particles that a mode's mass calls for; with fewer, it was missed
-_UNEVEN_VOLUMES = 2.0  # the range of the modes' log volumes, above which some count as narrow
-_MODE_SHARE, _TAIL_SHARE = 0.6, 0.15  # of a new base
-_MAX_STRAIGHTENINGS = 6
-_GOOD_BASE = 0.4  # the share of its draws that are effective, at which a funnel is fully known
-_FUNNEL_REFITS = 2  # a pilot that needs more in one stage may be creeping down a funnel
+_MAX_MOVES = 600  # of all the pilots that start again
+_GOOD_BASE = 0.6  # the share of its draws that are effective, at which one pilot is proof enough
+_NEW_MASS = 1e-3  # a pilot that finds a smaller share beyond the earlier ones has found nothing new
 
 
 @dataclass(frozen=True)
 class Route:
-    """A bridge, and the pilot that has crossed it."""
+    """A bridge, the pilot that has crossed it, and what the pilots before it found."""
 
     bridge: Bridge
     pilot: Pilot
-    modes: Sequence[Mode] = ()  # the heavy ones, if the bridge starts from them
+    nonzero_fraction: float  # of the draws from the first base
+    modes: Sequence[Mode] = ()  # those that are part of the base
     complete: bool = True  # unless there may be further ones that particles miss
+    spreading: bool = False  # whether even the last pilot found new parts of the target
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether the weights stayed uneven however close the temperature came to 1."""
+        return any(0 < 1 - stage.temperature < SMALLEST_ROOM for stage in self.pilot.stages)
 
     @property
     def height_spread(self) -> float:
@@ -52,86 +62,87 @@ def _within(mode: Mode, now: Population) -> NDArray[np.bool_]:
 
 def _missed(mode: Mode, pilot: Pilot) -> bool:
     share = np.exp(min(0, mode.log_mass - pilot.log_constant))
-    return bool(pilot.weights[_within(mode, pilot.population)].sum() < _LEAST_PRESENCE * share)
+    return bool(_within(mode, pilot.population).mean() < _LEAST_PRESENCE * share)
 
 
-class Router:
-    """Finds the route on which to run the particles that give the estimate."""
+def _cross(bridge: Bridge, effort: Effort, random: np.random.Generator, meter: Meter) -> Pilot:
+    pilot = Pilot(bridge, effort, random, meter)
+    while pilot.alive and pilot.temperature < 1:
+        pilot.advance()
+    return pilot
 
-    def __init__(
-        self,
-        first: Bridge,
-        log_target: LogDensity,
-        effort: Effort,
-        random: np.random.Generator,
-        meter: Meter,
-    ) -> None:
-        """`log_target` is the sum of the bridge's scores, whose digits cancel far from the base."""
-        self._log_target = log_target
-        self._first, self._effort, self._random, self._meter = first, effort, random, meter
 
-    def _straightening(self, points: Array, weights: Array) -> Straightening:
-        self._meter.spend(straightening_seconds(*points.shape))
-        return fit_straightening(points, weights, self._meter.tick)
+def _bridge_from(proposal: Proposal, log_target: LogDensity, meter: Meter) -> Bridge:
+    """It lies in the proposal's straightened coordinates."""
 
-    def _cross(self, bridge: Bridge, in_funnel: Callable[[Pilot], object] | None = None) -> Pilot:
-        """A pilot that creeps on `in_funnel` is hurried, since it will start again anyway."""
-        pilot = Pilot(bridge, self._effort, self._random, self._meter)
-        while pilot.alive and pilot.temperature < 1:
-            before = pilot.refits
-            pilot.advance()
-            if in_funnel and pilot.refits - before > _FUNNEL_REFITS and in_funnel(pilot):
-                pilot.hurry()
-        return pilot
+    def score(points: Array, _: np.random.Generator) -> tuple[Array, Array]:
+        meter.spend(proposal.seconds(points.shape[1]) / 2)
+        original, log_volumes = proposal.straightening.restore(points)
+        log_base = proposal.mixture.log_density(points, meter.tick)
+        return log_base, log_target(original) + log_volumes - log_base
 
-    def _shows_funnel(self, pilot: Pilot) -> Straightening:
-        return self._straightening(pilot.population.points, pilot.weights)
+    return Bridge(proposal.mixture.draw, score)
 
-    def _fit(self, points: Array, weights: Array) -> Mixture:
-        self._meter.spend(fitting_seconds(*points.shape))
-        return fit_mixture(points, np.log(weights), self._meter.tick)
 
-    def _bridge_from(self, like: Mixture, straightening: Straightening) -> Bridge:
-        """To the same target as the first, in straightened coordinates."""
-        base, meter = like.blend(like.widened(), _TAIL_SHARE), self._meter
+def _efficiency(pilot: Pilot) -> float:
+    """The share of draws from the base that would be effective, judged at the target's particles."""
+    return math.exp(pilot.log_constant - log_mean(pilot.population.log_likelihood).value)
 
-        def score(points: Array, _: np.random.Generator) -> tuple[Array, Array]:
-            meter.spend(3e-9 * points.size * (len(base.shares) + 4 * len(straightening.funnels)))
-            original, log_volumes = straightening.restore(points)
-            log_base = base.log_density(points, meter.tick)
-            return log_base, self._log_target(original) + log_volumes - log_base
 
-        return Bridge(base.draw, score)
+def _new_mass(points: Array, log_ratios: Array, earlier: Array) -> float:
+    """The share of the points that are beyond the `earlier` ones, and that the base hardly covers."""
+    outside = (points < earlier.min(axis=1)[:, None]) | (points > earlier.max(axis=1)[:, None])
+    low, middle, high = np.quantile(log_ratios, [0.25, 0.5, 0.75])
+    return float(np.mean(outside.any(axis=0) & (log_ratios > middle + max(1.25, 2 * (high - low)))))
 
-    def _straightened(self, route: Route) -> Route:
-        """Each crossing reaches further down the neck, and so shows its shape better."""
-        points = route.pilot.population.points
-        for left in reversed(range(_MAX_STRAIGHTENINGS)):
-            if not (straightening := self._straightening(points, route.pilot.weights)):
-                break
-            like = self._fit(straightening.straighten(points)[0], route.pilot.weights)
-            bridge = self._bridge_from(like, straightening)
-            route = Route(bridge, pilot := self._cross(bridge, (lambda _: True) if left else None))
-            points = straightening.restore(pilot.population.points)[0]
-            ratios = np.exp((pilot.population.log_likelihood - pilot.log_constant).clip(max=100))
-            if not pilot.hurried and _GOOD_BASE * (ratios @ pilot.weights) < 1:
-                break
+
+def _with_modes(route: Route, search: ModeSearch) -> Route:
+    """With those that the next base needs: any that matter, unless the pilot sits on the only one."""
+    least = max(route.pilot.log_constant, search.log_mass) + math.log(_LEAST_SHARE)
+    modes = [mode for mode in search.modes if mode.settled and mode.log_mass > least]
+    if (missed := any(_missed(mode, route.pilot) for mode in modes)) or len(modes) > 1:
+        return replace(route, modes=modes, complete=search.complete or not missed)
+    return route
+
+
+def find_route(
+    first: Bridge,
+    log_target: LogDensity,
+    find_modes: Callable[[Array], ModeSearch],
+    efforts: tuple[Effort, Effort],
+    random: np.random.Generator,
+    meter: Meter,
+) -> Route:
+    """`log_target` is the sum of the bridge's scores, whose digits cancel far from the base.
+
+    `find_modes` is given some points at which the target has mass. `efforts` are the first pilot's
+    and the others'.
+    """
+    pilot = _cross(first, efforts[0], random, meter)
+    route = Route(first, pilot, pilot.nonzero_fraction)
+    if not pilot.alive or route.unbounded:
         return route
-
-    def route(self, survey: Callable[[Array], ModeSearch]) -> Route:
-        """`survey` searches for modes, given some points at which the target has mass."""
-        route = Route(self._first, pilot := self._cross(self._first, self._shows_funnel))
-        if not pilot.alive:
+    points, moves, settled = pilot.population.points, 0, False
+    route = _with_modes(route, find_modes(points))
+    # Particles creep along a thin ridge, with pauses, so it can take two pilots to prove it covered.
+    while settled or moves < _MAX_MOVES:
+        heights, modes = log_target(earlier := points), route.modes
+        peaks = mixture_of(modes) if modes else None
+        proposal = fit_proposal(Sample(points, heights, heights), peaks, random, meter)
+        assert proposal
+        # A mixture with no correlations is a worse start than the first base, if they are strong.
+        diagonal = len(points) > MAX_FULL_DIMENSION and not (modes or proposal.straightening)
+        if diagonal and any(stage.stuck for stage in pilot.stages):
+            return replace(route, bridge=first, pilot=_cross(first, efforts[1], random, meter))
+        bridge, before = _bridge_from(proposal, log_target, meter), pilot.population
+        pilot = _cross(bridge, efforts[1], random, meter)
+        if len(modes) == 1 and not moves:  # a cusp or a neck is measured badly, and seems missed
+            gain = _within(modes[0], pilot.population).mean() - 2 * _within(modes[0], before).mean()
+            modes = modes if gain > _LEAST_SHARE else ()
+        route = replace(route, bridge=bridge, pilot=pilot, modes=modes)
+        points = proposal.straightening.restore(pilot.population.points)[0]
+        covered = _new_mass(points, pilot.population.log_likelihood, earlier) <= _NEW_MASS
+        if route.unbounded or (covered and (settled or _efficiency(pilot) > _GOOD_BASE)):
             return route
-        search = survey(pilot.population.points)
-        least = max(pilot.log_constant, search.log_mass) + np.log(_LEAST_SHARE)
-        modes = [mode for mode in search.modes if mode.settled and mode.log_mass > least]
-        # The pilot finds a narrower mode only by luck, and the runs that follow it may not.
-        uneven = np.ptp([mode.shape.log_volume for mode in modes] or [0.0]) > _UNEVEN_VOLUMES
-        if (missed := any(_missed(mode, pilot) for mode in modes)) or uneven:
-            like = self._fit(pilot.population.points, pilot.weights)
-            bridge = self._bridge_from(like.blend(mixture_of(modes), _MODE_SHARE), Straightening())
-            return Route(bridge, self._cross(bridge), modes, search.complete or not missed)
-        # Separate modes would pass for a funnel.
-        route = self._straightened(route) if len(modes) < 2 else Route(self._first, pilot, modes)
-        return replace(route, pilot=self._cross(route.bridge)) if route.pilot.hurried else route
+        moves, settled = moves + sum(stage.moves for stage in pilot.stages), covered
+    return replace(route, spreading=True)

@@ -14,9 +14,10 @@ from smc_engine.errors import SmcError
 from smc_engine.results import Array, Estimate
 from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import draw_key
-from smc_engine.sampling.guides import Guide, fit_guide
 from smc_engine.sampling.mixtures import (
+    Mixture,
     effective_size,
+    fit_mixture,
     fitting_seconds,
     log_sum,
     normalized,
@@ -35,9 +36,7 @@ from smc_engine.sampling.resampling import draw_ancestors
 MAX_STAGES = 2000
 SMALLEST_ROOM = 1e-12  # below temperature 1
 _LAST_GAIN = 0.08  # of the best particles' log-weights on the median's, in the last stage
-_MAX_STAGE_REFITS, _MAX_REFITS, _CALM_ROUNDS = 12, 60, 3
-_FEW_STRAYS = 4e-4
-_MAX_CATCH_UPS = 30
+_MAX_CATCH_UPS = 30  # further rounds of moves in one stage, while the particles lag behind it
 _MAX_STARTS = 30  # batches of draws from the base, in search of points that have a likelihood
 
 
@@ -60,18 +59,20 @@ class Effort:
     memory: float  # a stage moves until particles keep only this share of their positions,
     max_moves: int  # or this many times
     # Approach temperature 1 slowly, as is needed if the target can have heavier tails than the base.
-    wary: bool = False
+    slow_finish: bool = False
 
 
 @dataclass(frozen=True)
 class Stage:
     temperature: float
-    guide: Guide
+    mixture: Mixture  # that the moves are reversible for
     odds: Array  # of each stride
     moves: int
     memory: float  # what the pilot's particles kept of their positions
-    strays: float  # the share of the target that they found beyond the guide
-    climbing: bool  # whether they still gained density, and so lag behind the temperature
+
+    @property
+    def stuck(self) -> bool:
+        return self.memory > 0.7
 
 
 def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
@@ -88,13 +89,10 @@ def next_rise(log_likelihood: Array, room: float, kept_share: float) -> float:
     return math.exp(low)
 
 
-def _wary_rise(rise: float, room: float, log_likelihood: Array, log_weights: Array) -> float:
+def _finishing_rise(room: float, log_likelihood: Array) -> float:
     """Mass in the base's far tails appears only close to temperature 1, unannounced by the ESS."""
-    weights = normalized(log_weights)
-    middle, top = np.quantile(log_likelihood, [0.5, 0.9999], weights=weights, method="inverted_cdf")
-    if room * (top - middle) < _LAST_GAIN or room < SMALLEST_ROOM:
-        return rise
-    return min(rise, 0.6 * room)
+    middle, top = np.quantile(log_likelihood, [0.5, 1.0], method="inverted_cdf")
+    return room if room * (top - middle) < _LAST_GAIN or room < SMALLEST_ROOM else 0.6 * room
 
 
 def _resample(log_weights: Array, random: np.random.Generator) -> np.typing.NDArray[np.int64]:
@@ -109,8 +107,7 @@ class Pilot:
         self, bridge: Bridge, effort: Effort, random: np.random.Generator, meter: Meter
     ) -> None:
         self._bridge, self._effort, self._random, self._meter = bridge, effort, random, meter
-        self.temperature, self.hurried = 0.0, False
-        self._log_tilt, self.refits = np.zeros(effort.count), 0
+        self.temperature = 0.0
         self.stages: list[Stage] = []
         self.population = self._start()
 
@@ -126,7 +123,9 @@ class Pilot:
             np.hstack([part.log_likelihood for part in found]),
         )
         self.alive = len(whole.log_base) > 1
-        self._log_tilted_constant = math.log(max(1, len(whole.log_base)) / (count * len(found)))
+        self.nonzero_fraction = len(whole.log_base) / (count * len(found))
+        # A rough estimate of the tempered likelihood's mean under the base.
+        self.log_constant = math.log(self.nonzero_fraction) if self.alive else -math.inf
         return whole.select(np.arange(count) % len(whole.log_base), tick) if self.alive else whole
 
     def advance(self) -> None:
@@ -139,83 +138,45 @@ class Pilot:
             )
         room = 1 - self.temperature
         rise = next_rise(now.log_likelihood, room, self._effort.kept_share)
-        if self._effort.wary:
-            rise = _wary_rise(rise, room, now.log_likelihood, -self._log_tilt)
+        if self._effort.slow_finish:
+            rise = min(rise, _finishing_rise(room, now.log_likelihood))
         self.temperature = 1.0 if rise == room else self.temperature + rise
-        stage = self._move(rise * now.log_likelihood)
+        log_weights = rise * now.log_likelihood
+        self.log_constant += log_mean(log_weights).value
         for _ in range(_MAX_CATCH_UPS):
-            if not stage.climbing:
+            stage, lagging = self._move(log_weights)
+            if not lagging:
                 break
-            stage = self._move(np.zeros(self._effort.count))
-        self.stages.append(self._explore(stage) if self._effort.wary else stage)
+            log_weights = np.zeros(self._effort.count)
+        self.stages.append(stage)
 
-    def hurry(self) -> None:
-        """Go on with less care, for particles that are a rough sample and stages that are useless."""
-        self._effort, self.hurried = replace(self._effort, wary=False, max_moves=10), True
-
-    @property
-    def weights(self) -> Array:
-        """The particles' weights, which undo the guide's tilt."""
-        return normalized(-self._log_tilt)
-
-    @property
-    def log_constant(self) -> float:
-        """A rough estimate of the tempered likelihood's mean under the base."""
-        return self._log_tilted_constant + log_mean(-self._log_tilt).value
-
-    @property
-    def restless(self) -> bool:
-        """Whether the particles kept finding new parts of the target for as long as they could."""
-        return self.refits == _MAX_REFITS
-
-    def _explore(self, stage: Stage) -> Stage:
-        """Refit until the guide reaches as far as the target, or the frozen run will lag behind."""
-        calm = 0
-        for _ in range(min(_MAX_STAGE_REFITS, _MAX_REFITS - self.refits) * (self.temperature < 1)):
-            calm = (calm + 1) * (stage.strays < _FEW_STRAYS)
-            # Particles creep along a thin ridge, with pauses, so one calm round proves little.
-            if calm >= (_CALM_ROUNDS if self.refits and self.temperature > 0.8 else 1):
-                break
-            self.refits += 1
-            stage = self._move(np.zeros(self._effort.count))
-        return stage
-
-    def _move(self, log_weights: Array) -> Stage:
-        """Fit a guide, resample, and move."""
+    def _move(self, log_weights: Array) -> tuple[Stage, bool]:
+        """Fit a mixture, resample, and move. Also whether the particles still gained density."""
         effort, random, now, tick = self._effort, self._random, self.population, self._meter.tick
         self._meter.spend(fitting_seconds(*now.points.shape))
-        guide = fit_guide(
-            now.points, log_weights, now.log_target(self.temperature), self._log_tilt, tick
-        )
-        log_weights = log_weights + guide.log_tilt(now.points) - self._log_tilt
-        self._log_tilted_constant += log_mean(log_weights).value
-        before, now = now.points, now.select(_resample(log_weights, random), tick)
-        self.population = now
-        low, height, high = np.quantile(now.log_target(self.temperature), [0.25, 0.5, 0.75])
-        mover = Mover(now, self._bridge.score, self.temperature, guide, tick)
+        mixture = fit_mixture(now.points, log_weights, tick)
+        if len(mixture.shares) > 1:  # an awkward shape, whose gaps and ends only heavy tails reach
+            parts = (replace(part, df=max(2.0, len(now.points))) for part in mixture.components)
+            mixture = Mixture(mixture.shares, tuple(parts))
+        self.population = now = now.select(_resample(log_weights, random), tick)
+        low, middle, high = np.quantile(now.log_target(self.temperature), [0.25, 0.5, 0.75])
+        mover = Mover(now, self._bridge.score, self.temperature, mixture, tick)
         odds = self.stages[-1].odds if self.stages else EVEN_ODDS
         record, memory, moves = np.zeros((2, len(odds))), 1.0, 0
         while memory > effort.memory and moves < effort.max_moves:
-            self._meter.spend(moving_seconds(guide.mixture, effort.count))
+            self._meter.spend(moving_seconds(mixture, effort.count))
             tried, forgotten = mover.move(odds, random)
             record += tried, forgotten
             odds, moves = better_odds(*record), moves + 1
             memory *= 1 - forgotten.sum() / effort.count
-        self._log_tilt = guide.log_tilt(now.points)
-        # One component that needs no patch is as good as a guide gets.
-        plain = len(guide.mixture.shares) == 1 or not effort.wary
-        strays = (
-            0 if plain else guide.stray_mass(now.points, now.log_target(self.temperature), before)
-        )
-        gain = np.median(now.log_target(self.temperature)) - height
-        climbing = bool(gain > 0.2 + 0.15 * (high - low))
-        return Stage(self.temperature, guide, odds, moves, memory, strays, climbing)
+        gain = np.median(now.log_target(self.temperature)) - middle
+        lagging = bool(gain > 0.2 + 0.15 * (high - low))
+        return Stage(self.temperature, mixture, odds, moves, memory), lagging
 
 
 @dataclass(frozen=True)
 class Tempered:
     log_constants: Array  # each island's estimate of the likelihood's mean under the base
-    nonzero_fraction: float  # of the draws from the base
     ess: float  # the smallest over the stages, summed over the islands
     pareto_k: float  # of the weights at that stage
 
@@ -231,17 +192,13 @@ def run_frozen(
     """Independent runs that share `count` particles. Each one's constant is unbiased."""
     now = bridge.populate(count, random)
     members = np.array_split(np.arange(count), islands)
-    nonzero = float(np.mean(now.log_likelihood > -np.inf))
     log_constants, temperature, ess = np.zeros(islands), 0.0, float(count)
-    hardest = log_tilt = np.zeros(count)
+    hardest = np.zeros(count)
     for stage in stages:
         # A rise lost to rounding must still leave a dead point at -inf.
         log_weights = max(stage.temperature - temperature, 1e-320) * now.log_likelihood
         if (size := sum(effective_size(log_weights[own]) for own in members)) < ess:
             ess, hardest = size, log_weights
-        log_weights = log_weights - log_tilt
-        if stage is not stages[-1]:
-            log_weights += stage.guide.log_tilt(now.points, meter.tick)
         temperature, ancestors = stage.temperature, np.arange(count)
         for island, own in enumerate(members):
             meter.tick()
@@ -250,12 +207,11 @@ def run_frozen(
                 ancestors[own] = own[_resample(log_weights[own], random)]
         if stage is not stages[-1]:
             now = now.select(ancestors, meter.tick)
-            mover = Mover(now, bridge.score, temperature, stage.guide, meter.tick)
+            mover = Mover(now, bridge.score, temperature, stage.mixture, meter.tick)
             for _ in range(stage.moves):
-                meter.spend(moving_seconds(stage.guide.mixture, count))
+                meter.spend(moving_seconds(stage.mixture, count))
                 mover.move(stage.odds, random)
-            log_tilt = stage.guide.log_tilt(now.points, meter.tick)
-    return Tempered(log_constants, nonzero, ess, _tail_shape(hardest))
+    return Tempered(log_constants, ess, _tail_shape(hardest))
 
 
 def _tail_shape(log_weights: Array) -> float:

@@ -1,7 +1,8 @@
-"""What a posterior's points are drawn from, and how that is fitted to earlier draws."""
+"""Proposals for importance sampling and tempering, and how they are fitted to earlier draws."""
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +12,7 @@ from numpy.typing import NDArray
 from smc_engine.results import Array, Estimate
 from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 from smc_engine.runtime.meter import Meter
-from smc_engine.sampling.funnels import Straightening, fit_straightening, straightening_seconds
-from smc_engine.sampling.lattices import REPLICATES, Lattice
+from smc_engine.sampling.lattices import REPLICATES
 from smc_engine.sampling.mixtures import (
     Mixture,
     effective_size,
@@ -20,6 +20,11 @@ from smc_engine.sampling.mixtures import (
     fitting_seconds,
     log_sum,
     normalized,
+)
+from smc_engine.sampling.straightening import (
+    Straightening,
+    fit_straightening,
+    straightening_seconds,
 )
 from smc_engine.sampling.tempering import log_mean, next_rise
 
@@ -60,11 +65,12 @@ def guarded(mixture: Mixture, share: float = TAIL_SHARE) -> Proposal:
 
 @dataclass(frozen=True)
 class Sample:
-    proposal: Proposal
     points: Array
     log_target: Array  # prior × estimated likelihood
     log_proposal: Array
-    lattice: Lattice | None = None  # unless the draws are independent
+    lattice: bool = (
+        False  # whether draw i is from replicate i % `REPLICATES`, or all are independent
+    )
 
     @property
     def log_weights(self) -> Array:
@@ -117,7 +123,6 @@ class Sample:
 
     def __add__(self, other: "Sample") -> "Sample":
         return Sample(
-            self.proposal,
             np.hstack([self.points, other.points]),
             np.hstack([self.log_target, other.log_target]),
             np.hstack([self.log_proposal, other.log_proposal]),
@@ -125,16 +130,16 @@ class Sample:
         )
 
 
-def pool(rounds: Sequence[Sample], tick: Tick) -> Sample:
+def pool(rounds: Sequence[tuple[Proposal, Sample]], tick: Tick) -> Sample:
     """All their points, as draws from the mixture of their proposals (Cornuet et al. 2012)."""
-    whole = sum(rounds[1:], rounds[0])
+    whole = functools.reduce(operator.add, (sample for _, sample in rounds))
     if len(rounds) == 1:
         return whole
     parts = [
-        math.log(len(own) / len(whole)) + own.proposal.log_density(whole.points, tick)
-        for own in rounds
+        math.log(len(sample) / len(whole)) + proposal.log_density(whole.points, tick)
+        for proposal, sample in rounds
     ]
-    return replace(whole, proposal=rounds[-1].proposal, log_proposal=log_sum(np.array(parts)))
+    return replace(whole, log_proposal=log_sum(np.array(parts)))
 
 
 def _shared_out(mixture: Mixture, points: Array, weights: Array, tick: Tick) -> Mixture:
@@ -159,28 +164,28 @@ def _thinned(
 
 def fit_proposal(
     sample: Sample, modes: Mixture | None, random: np.random.Generator, meter: Meter
-) -> Proposal:
-    """A better one than the sample's own. `modes` stay part of it, since a fit may blur them."""
+) -> Proposal | None:
+    """None if too few draws have weight. `modes` stay part of it, since a fit may blur them."""
     dimension, tick = len(sample.points), meter.tick
-    alive, enough = int(np.sum(sample.log_target > -np.inf)), 10 * (dimension + 1)
+    alive, enough = int(np.sum(sample.log_target > -np.inf)), min(10 * (dimension + 1), 1000)
     if alive <= enough:
-        return sample.proposal
+        return None
 
-    def flattened(log_weights: Array) -> tuple[Array, Array]:
+    def flattened(points: Array, log_weights: Array) -> tuple[Array, Array]:
         """A few heavy draws then pull the proposal their way without collapsing it."""
         power = next_rise(log_weights, 1.0, enough / alive)
         kept, thinned = _thinned(power * log_weights, _MOST_FITTED * (dimension + 8), random)
         meter.spend(fitting_seconds(dimension, len(kept)) + 3e-7 * len(sample))
-        return sample.points[:, kept], thinned
+        return points[:, kept], thinned
 
-    (points, own), (outer, warm) = map(flattened, (sample.log_weights, sample.warm_log_weights))
-    meter.spend(2 * straightening_seconds(*points.shape))
-    straightening = Straightening()
-    if not modes:  # the warmer posterior shows more of a funnel
-        straightening = fit_straightening(outer, normalized(warm), tick)
-        straightening = straightening or fit_straightening(points, normalized(own), tick)
+    points, own = flattened(sample.points, sample.log_weights)
+    meter.spend(straightening_seconds(*points.shape) + 2e-8 * sample.points.size)
+    # Separate modes would pass for a funnel.
+    straightening = Straightening() if modes else fit_straightening(points, normalized(own), tick)
     body = fit_mixture(straightening.straighten(points)[0], own, tick)
-    tails = fit_mixture(straightening.straighten(outer)[0], warm, tick)
+    straight, log_volumes = straightening.straighten(sample.points)
+    moved = Sample(straight, sample.log_target + log_volumes, sample.log_proposal + log_volumes)
+    tails = fit_mixture(*flattened(straight, moved.warm_log_weights), tick)
     if modes:
         body = _shared_out(body.blend(modes, _MODE_SHARE), points, normalized(own), tick)
     return Proposal(body.blend(guarded(tails).mixture, TAIL_SHARE), straightening)
