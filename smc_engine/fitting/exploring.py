@@ -12,7 +12,6 @@ from smc_engine.results import Array
 from smc_engine.runtime.blocks import BLOCK_NUMBERS, by_blocks
 from smc_engine.sampling.mixtures import Mixture, fit_mixture
 from smc_engine.sampling.modes import ModeSearch, climbing_evaluations, first_scales
-from smc_engine.sampling.moves import Population
 from smc_engine.sampling.tempering import Bridge, Effort, Pilot
 
 # The work on the first sweep's draws and its climbs, on more climbs where those disagree, and on
@@ -20,7 +19,7 @@ from smc_engine.sampling.tempering import Bridge, Effort, Pilot
 _DRAWING_SECONDS, _CLIMBING_SECONDS, _THOROUGH_SECONDS, _SWEEP_SECONDS = 0.01, 0.02, 0.5, 2.0
 _FEWEST_CLIMBERS, _FEWEST_THOROUGH, _MOST_CLIMBERS = 4, 12, 64
 _PRIOR_DRAWS = 200
-_SCOUTS, _GUIDED_CLIMBERS = 40, 3  # plain filter runs from the prior, and climbs from the best
+_PLAIN_RUNS, _GUIDED_CLIMBERS = 40, 3  # plain filter runs from the prior, and climbs from the best
 _ANCHOR_GAIN = 10.0  # in height, for which the guide's anchor follows the climb
 _NOISE_PROBES = 12
 _TEMPERED_VARIANCE = 2.5  # of the log-likelihood, times the temperature; more, and moves stick
@@ -53,12 +52,12 @@ def exploring_seconds(likelihood: Likelihood, dimension: int) -> float:
         return 0.02 + climbing_evaluations(dimension, climbers) * _each_seconds(likelihood)
     if guides := likelihood.guides:
         climbing = guides.cost(climbing_evaluations(dimension, _GUIDED_CLIMBERS))
-        return likelihood.cost(_SCOUTS).seconds + climbing.seconds
+        return likelihood.cost(_PLAIN_RUNS).seconds + climbing.seconds
     return tempering_seconds(likelihood, dimension)
 
 
 class Explorer:
-    """Whatever stops one of its searches, `search` and `population` hold what had been found."""
+    """Whatever stops one of its searches, `search` and `pilot` hold what had been found."""
 
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
         self._objective, self._random, self._space = objective, random, objective.space
@@ -66,12 +65,8 @@ class Explorer:
         self._draws = self._space.draw(_PRIOR_DRAWS, random)
         objective.expect_prior(self._draws)
         self.search = ModeSearch(self._height, lambda count: self._space.draw(count, random))
-        self._pilot: Pilot | None = None
+        self.pilot: Pilot | None = None
         self._anchor_height = -math.inf
-
-    @property
-    def population(self) -> Population | None:
-        return self._pilot.population if self._pilot else None
 
     def prior_mixture(self) -> Mixture:
         """For a fit that its limit has left nothing better."""
@@ -119,7 +114,7 @@ class Explorer:
     def _climb_laplace(self) -> None:
         """Leaves the guide in use, or else no modes."""
         objective, random, search = self._objective, self._random, self.search
-        heights = np.add(*objective.score(self._draws[:, :_SCOUTS], random))
+        heights = np.add(*objective.score(self._draws[:, :_PLAIN_RUNS], random))
         best = self._draws[:, np.argsort(-heights, kind="stable")[: 2 * _GUIDED_CLIMBERS]]
         guides, thetas = self._likelihood.guides, objective.parameters(best).T
         assert guides
@@ -128,7 +123,7 @@ class Explorer:
         scales = first_scales(self._draws)
         search.climb_from(best[:, :_GUIDED_CLIMBERS], scales)
         if search.summits > 1 or not search.modes:
-            others = self._draws[:, _SCOUTS : _SCOUTS + _GUIDED_CLIMBERS]
+            others = self._draws[:, _PLAIN_RUNS : _PLAIN_RUNS + _GUIDED_CLIMBERS]
             search.climb_from(np.hstack([best[:, _GUIDED_CLIMBERS:], others]), scales)
         climb_twins(search, objective, random, 100)
         peaks = [objective.parameters(mode.shape.centre)[:, 0] for mode in search.modes[:1]]
@@ -158,14 +153,14 @@ class Explorer:
                 return
             typical = self._draws[:, self._space.values(self._draws)[1].argmax()]
             raise no_likelihood(objective, typical, self._random)
-        self._pilot, observations = pilot, likelihood.data.present.sum()
+        self.pilot, observations = pilot, likelihood.data.present.sum()
         while pilot.temperature < 1:
             pilot.advance()
             # Until the data weigh more than a few observations, the noise is that of absurd values.
             if not likelihood.exact and 3 / observations < pilot.temperature < 1:
-                self._quieten(pilot)
+                self._adapt_particles(pilot)
 
-    def _quieten(self, pilot: Pilot) -> None:
+    def _adapt_particles(self, pilot: Pilot) -> None:
         """Give the filter the particles that keep its noise from holding back the next stage."""
         now, likelihood, random = pilot.population, self._likelihood, self._random
         better = np.argsort(now.log_likelihood, kind="stable")[len(now.log_likelihood) // 2 :]

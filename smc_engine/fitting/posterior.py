@@ -24,6 +24,7 @@ from smc_engine.sampling.lattices import MAX_LATTICE_DIMENSION, REPLICATES, latt
 from smc_engine.sampling.mixtures import Mixture, effective_size, fit_particles
 from smc_engine.sampling.modes import mixture_of
 from smc_engine.sampling.proposals import Proposal, Sample, fit_proposal, guarded, pool
+from smc_engine.sampling.restarts import needed_modes
 
 _WORK_IN_LONGEST_RUNS = 4000  # that any fit deserves
 # Of that or of the limit, whichever is less: what may be spent by the end of each phase.
@@ -50,8 +51,9 @@ _MANY_MODES = Problem(
 )
 
 
-def _reaches_far(sample: Sample) -> bool:
-    return effective_size(sample.warm_log_weights) > _WARM_REACH * sample.ess
+def _reaches_far(proposal: Proposal, sample: Sample) -> bool:
+    warm = sample.straightened(proposal.straightening).warm_log_weights
+    return effective_size(warm) > _WARM_REACH * sample.ess
 
 
 class Sampler:
@@ -141,11 +143,10 @@ class Sampler:
             pooled, efficiency = self._refit(), sample.ess / len(sample)
             self._efficiency = max(efficiency, 0.01)
             steady = pooled.ess > 50 * (self._dimension + 1) and efficiency < 1.5 * before
-            if (efficiency > _EFFICIENT or steady) and guided:
+            good = efficiency > _EFFICIENT or steady
+            if good and guided:
                 return True  # its rounds go on learning, and Laplace has looked beyond the edges
-            if (efficiency > _EFFICIENT or steady) and (
-                _reaches_far(sample) or done >= _MAX_LEARNING_ROUNDS / 2
-            ):
+            if good and (done >= _MAX_LEARNING_ROUNDS / 2 or _reaches_far(*self._rounds[-1])):
                 if not self._widened(pooled, scanned):
                     return True
                 scanned = True
@@ -181,7 +182,9 @@ class Sampler:
         first = self._draw(min(self._round_size(), count))
         self._efficiency = max(first.ess / len(first), 0.01)
         # Far from normal, a posterior may have a low ridge that only tempering is sure to follow.
-        if likelihood.exact and not (self._efficiency > _EFFICIENT and _reaches_far(first)):
+        if likelihood.exact and not (
+            self._efficiency > _EFFICIENT and _reaches_far(self.proposal, first)
+        ):
             return False
         if self._efficiency > _READY:
             self._counted = first
@@ -189,18 +192,16 @@ class Sampler:
         return self._learn(first) and self._efficiency > _ON_TRACK
 
     def _from_population(self) -> None:
-        found, modes = self._explorer.population, self._explorer.search.modes
-        if found:
+        if pilot := self._explorer.pilot:
+            found, search = pilot.population, self._explorer.search
             mixture = fit_particles(found.points, self._meter.tick)
             self._rounds, self.proposal = [], guarded(mixture)
             self.noise.choose_particles(found.points, 60)
             mixture = with_mirror_images(mixture, found, self.objective, self._random)
-            if modes:
-                peaks, top = mixture_of(modes), modes[0].shape.centre
-                # The particles miss a mode that is much narrower than they are, or far from them.
-                if (peaks.log_density(top) - mixture.log_density(top))[0] > 3 + self._dimension / 2:
-                    self._modes = peaks
-                mixture = mixture.blend(peaks, 0.5 if self._modes else 0.1)
+            needed = needed_modes(search, pilot)
+            self._modes = mixture_of(needed) if needed else None
+            if search.modes:
+                mixture = mixture.blend(mixture_of(search.modes), 0.5 if needed else 0.1)
             self.proposal = guarded(mixture)
         self._learn(self._draw(self._round_size()))
 

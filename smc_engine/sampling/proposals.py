@@ -118,6 +118,10 @@ class Sample:
             ess if error < np.inf else math.nan,
         )
 
+    def straightened(self, straightening: Straightening) -> "Sample":
+        points, log_volumes = straightening.straighten(self.points)
+        return Sample(points, self.log_target + log_volumes, self.log_proposal + log_volumes)
+
     def __len__(self) -> int:
         return len(self.log_target)
 
@@ -183,9 +187,8 @@ def fit_proposal(
     # Separate modes would pass for a funnel.
     straightening = Straightening() if modes else fit_straightening(points, normalized(own), tick)
     body = fit_mixture(straightening.straighten(points)[0], own, tick)
-    straight, log_volumes = straightening.straighten(sample.points)
-    moved = Sample(straight, sample.log_target + log_volumes, sample.log_proposal + log_volumes)
-    tails = fit_mixture(*flattened(straight, moved.warm_log_weights), tick)
+    straight = sample.straightened(straightening)
+    tails = fit_mixture(*flattened(straight.points, straight.warm_log_weights), tick)
     if modes:
         body = _shared_out(body.blend(modes, _MODE_SHARE), points, normalized(own), tick)
     return Proposal(body.blend(guarded(tails).mixture, TAIL_SHARE), straightening)

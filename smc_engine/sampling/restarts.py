@@ -96,13 +96,12 @@ def _new_mass(points: Array, log_ratios: Array, earlier: Array) -> float:
     return float(np.mean(outside.any(axis=0) & (log_ratios > middle + max(1.25, 2 * (high - low)))))
 
 
-def _with_modes(route: Route, search: ModeSearch) -> Route:
-    """With those that the next base needs: any that matter, unless the pilot sits on the only one."""
-    least = max(route.pilot.log_constant, search.log_mass) + math.log(_LEAST_SHARE)
+def needed_modes(search: ModeSearch, pilot: Pilot) -> list[Mode]:
+    """For a proposal beside the pilot's particles: all that matter, unless it sits on the only one."""
+    found = pilot.log_constant if pilot.temperature == 1 else -math.inf
+    least = max(found, search.log_mass) + math.log(_LEAST_SHARE)
     modes = [mode for mode in search.modes if mode.settled and mode.log_mass > least]
-    if (missed := any(_missed(mode, route.pilot) for mode in modes)) or len(modes) > 1:
-        return replace(route, modes=modes, complete=search.complete or not missed)
-    return route
+    return modes if len(modes) != 1 or _missed(modes[0], pilot) else []
 
 
 def find_route(
@@ -123,11 +122,12 @@ def find_route(
     if not pilot.alive or route.unbounded:
         return route
     points, moves, settled = pilot.population.points, 0, False
-    route = _with_modes(route, find_modes(points))
+    modes: Sequence[Mode] = needed_modes(search := find_modes(points), pilot)
+    complete = search.complete or not any(_missed(mode, pilot) for mode in modes)
+    route = replace(route, complete=complete)
     # Particles creep along a thin ridge, with pauses, so it can take two pilots to prove it covered.
     while settled or moves < _MAX_MOVES:
-        heights, modes = log_target(earlier := points), route.modes
-        peaks = mixture_of(modes) if modes else None
+        heights, peaks = log_target(earlier := points), mixture_of(modes) if modes else None
         proposal = fit_proposal(Sample(points, heights, heights), peaks, random, meter)
         assert proposal
         # A mixture with no correlations is a worse start than the first base, if they are strong.
