@@ -23,6 +23,8 @@ SCHEMES = tuple(scheme.name.lower() for scheme in Scheme)
 ISLANDS = 16
 # The layout decides which random numbers each particle gets, so it never depends on the threads.
 _LONGEST_BLOCK = 704
+# A light step's few rows stay in cache at this length too, and handing blocks out then costs less.
+_LONGEST_LIGHT_BLOCK, _FEWEST_LIGHT_BLOCKS = 2816, 4
 _NO_QUANTILES = Tails()
 
 
@@ -37,6 +39,7 @@ def lay_out(
     batches: int = 1,
     shortest_block: int = WIDTH,
     even: Even = Even.NOTHING,
+    light: bool = False,
 ) -> Layout:
     """`count` particles in about `batches` batches, or in `islands` that make up `ISLANDS` at most."""
     counts = count // islands + (np.arange(islands) < count % islands)
@@ -46,10 +49,10 @@ def lay_out(
     lanes = cell = whole_packs(_divide_up(batch, batch_cells))
     if islands == 1:
         cells = _divide_up(count, cell)
-        blocks = _divide_up(cells, max(1, _LONGEST_BLOCK // cell))
-        lanes *= _divide_up(
-            cells, blocks + (blocks % 2 if blocks > 2 else 0)
-        )  # even, for two cores
+        longest = min(_LONGEST_LIGHT_BLOCK, cell * _divide_up(cells, _FEWEST_LIGHT_BLOCKS)) * light
+        blocks = _divide_up(cells, max(1, max(longest, _LONGEST_BLOCK) // cell))
+        blocks += blocks % 2 if blocks > 2 else 0  # even, for two cores
+        lanes *= _divide_up(cells, blocks)
     else:
         while _divide_up(smallest, lanes) < _divide_up(largest, lanes):  # no block may be empty
             lanes = cell = lanes + WIDTH

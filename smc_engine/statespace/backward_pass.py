@@ -61,7 +61,8 @@ class BackwardPass:
 
     @property
     def _layout(self) -> Layout:
-        return clouds.lay_out(self.count, 1, batches_for(self.count))
+        """The same as that of the particles whose history it reads."""
+        return clouds.lay_out(self.count, 1, batches_for(self.count), light=self.forward.light)
 
     @property
     def step_seconds(self) -> float:
@@ -73,7 +74,7 @@ class BackwardPass:
         steps, variables = self.forward.data.steps, len(self.shape.reported)
         numbers = steps * variables * (3 + 2 * len(self.shape.levels) + self.paths)
         memory = 8 * self.count * (len(self._rows) + self._memory_rows + 12)
-        memory += scratch_bytes(self.program, min(self.count + 8, 1024), cores.get_threads())
+        memory += scratch_bytes(self.program, self._layout.lanes, cores.get_threads())
         return Cost(steps * self.step_seconds, memory) + answer_cost(numbers)
 
     def _new_job(self, run: FilterRun, table: Array, seed: int, members: int) -> Backward:

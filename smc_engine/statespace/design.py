@@ -21,6 +21,7 @@ DEFAULT_PARTICLES = 10_000
 MIN_PARTICLES = 1000  # for error bars that hold
 _OFTEN = 0.8  # an ess_threshold past this resamples weights that hardly differ
 _BATCHES = 32  # checkpoints hold one entry for each batch, so a change needs a new format version
+_LIGHT_NODES = 64  # in the equations of a step that suits long blocks
 
 
 def batches_for(count: int) -> int:
@@ -71,7 +72,12 @@ class Design:
     def layout(self) -> Layout:
         wanted = (self.tracking or self.shape.reported) and not self.last_only
         batches = batches_for(self.count) if wanted or self.predicted else 1
-        return clouds.lay_out(self.count, self.islands, batches, even=self.even)
+        return clouds.lay_out(self.count, self.islands, batches, even=self.even, light=self.light)
+
+    @property
+    def light(self) -> bool:
+        small = len(self.method.step.graph.nodes) <= _LIGHT_NODES
+        return small and self.method.noisy and not self.shape.per_lane
 
     @cached_property
     def passes(self) -> list[Pass]:
@@ -114,8 +120,8 @@ class Design:
         ahead = reported if self.shape.ahead else len(self.predicted)
         columns = reported * (3 + 2 * len(levels)) + ahead * 2 * len(levels) + len(self.predicted)
         numbers = steps * (columns * (not self.last_only) + 2 * self.tracking)
-        scratch = (2 + predict) * scratch_bytes(program, min(self.count + 8, 1024), members)
-        memory = 8 * words * (self.count + min(1024, 16 * self.count)) + scratch
+        scratch = (2 + predict) * scratch_bytes(program, (lanes := self.layout.lanes), members)
+        memory = 8 * words * (self.count + min(4 * lanes, 16 * self.count)) + scratch
         return Cost((steps + 1) * self.step_seconds, memory) + answer_cost(numbers)
 
 

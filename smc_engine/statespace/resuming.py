@@ -99,7 +99,7 @@ def _check_window(window: Window, layout: Layout) -> None:
         raise damaged("its batches do not fit its particles")
     if (
         window.ends != sorted(window.ends)
-        or not 0 <= window.ends[0] <= window.ends[-1] <= layout.capacity
+        or not 0 <= window.ends[0] <= window.ends[-1] <= 2 * layout.capacity
     ):
         raise damaged("its batches are out of order")
     if np.abs(columns[1:]).max() > 1e6 or not window.effective_batches > 0.5:

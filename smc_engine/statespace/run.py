@@ -191,7 +191,8 @@ class FilterRun:
 
     def open_window(self, window: Window | None) -> None:
         lineages, window = self.struct.lineages, window or Window.even(self.struct.layout)
-        lineages.ends[:], lineages.shares[:] = window.ends, window.shares
+        lineages.ends[:] = np.minimum(window.ends, self.struct.layout.capacity)  # all past the last
+        lineages.shares[:] = window.shares
         lineages.gains[:], lineages.closed_squares = window.gains, window.closed_squares
 
     def _window(self) -> Window:
