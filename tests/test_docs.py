@@ -2,10 +2,12 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
+from service import cli
 from smc_engine.language.distributions import DISTRIBUTIONS
 from smc_engine.language.functions import FUNCTIONS
 
@@ -47,6 +49,19 @@ def test_the_readme_shows_the_answer_that_its_request_gets(post):
     for field, values in shown["filtered"]["x"].items():
         assert values == pytest.approx(answer["filtered"]["x"][field][:2], abs=5e-3)
     assert shown["diagnostics"] == answer["diagnostics"]
+
+
+def test_the_readmes_command_runs_its_model(tmp_path, monkeypatch, capsys):
+    pattern = r"```smc\n(.*?)```.*?\n(smc run .*?)\n"
+    model, command = re.search(pattern, PAGES[ROOT / "README.md"], re.DOTALL).groups()
+    (tmp_path / "river.smc").write_text(model, "utf-8")
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+    fixed = ["--theta=step=15", "--theta=noise=127", "--seed=1"]  # a fit would take seconds
+    monkeypatch.setattr(sys, "argv", [*command.split(), *fixed])
+    cli.main()
+    assert "Reliable." in capsys.readouterr().out
+    assert (tmp_path / "nile.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_links_lead_to_files_and_headings():
