@@ -79,7 +79,9 @@ class _Runs(Generic[Result]):
         size = min(_BUDGET.bytes, self._control.max_bytes)
         room = 0.9 * min(seconds / self._cost.seconds, size / self._cost.bytes)
         most = min(room * self.count, _MOST_PARTICLES)
-        if most < _LEAST_GROWTH * self.count or wanted > _MOST_GROWTH * most:
+        # The further a guess reaches beyond the run, the rougher it is.
+        roughness = max(_MOST_GROWTH, most / self.count)
+        if most < _LEAST_GROWTH * self.count or wanted > roughness * most:
             return False
         self.grow(min(_larger(self.count, wanted), 1000 * int(most / 1000)))
         return True
