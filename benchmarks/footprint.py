@@ -7,12 +7,14 @@ from typing import Any
 
 from benchmarks.harness import Client, median_seconds, serving
 from benchmarks.peers import MODELS
+from benchmarks.shell import compile_sources
 from smc_engine import simulate
 
 _THETA = {"phi": 0.98, "sigma": 0.16, "beta": 0.7}
 
 
 def _starts() -> None:
+    compile_sources()
     with tempfile.TemporaryDirectory() as cache:
         for name in "first start", "start with cached kernels", "again":
             started = time.perf_counter()

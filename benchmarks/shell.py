@@ -1,5 +1,6 @@
 """The time from `smc run` to a chart: `python -m benchmarks.shell PRICES.csv [REPEATS]`."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -8,6 +9,12 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import ROOT
+
+
+def compile_sources() -> None:
+    """As pip does on installing. Under PYTHONDONTWRITEBYTECODE each start would do it anew."""
+    for package in "service", "smc_engine":
+        compileall.compile_dir(ROOT / package, quiet=1)
 
 
 def seconds(prices: Path, seed: int, *options: str) -> float:
@@ -26,6 +33,7 @@ def seconds(prices: Path, seed: int, *options: str) -> float:
 
 
 def main(prices: Path, repeats: int) -> None:
+    compile_sources()
     seconds(prices, 0)  # fills the caches of kernels and fonts
     for method in ("posterior", "mle"):
         times = [seconds(prices, seed, f"--method={method}") for seed in range(1, repeats + 1)]

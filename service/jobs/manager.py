@@ -54,12 +54,11 @@ class Jobs:
         self._grace_until = 0.0
 
     def start(self) -> None:
-        """Returns within half a second. If the database is not there yet, attempts go on."""
+        """Connects in the background, and goes on trying until the database is there."""
         if self.unsupported:
             logger.error(self.unsupported)
-            return
-        self._maintenance.start()
-        self._tried.wait(0.5)
+        else:
+            self._maintenance.start()
 
     def stop(self) -> None:
         """Hand the running job back to the queue."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from service.series.schema import DecimalMark, Separator
 from service.series.shapes import LONGEST_VALUE, Group, group_by_shape, shape_of
@@ -123,7 +124,10 @@ def read_numbers(column: Column, style: NumberStyle) -> Numbers:
                 "Correct the cell, or set decimal=point or decimal=comma.",
                 override="decimal",
             )
-        values[group.positions] = _convert(group, spelling, decimal)
+        texts = _literals(group, spelling, decimal)
+        with np.errstate(over="ignore"):
+            parts = [part.astype(np.float64) for part in column.meter.split(texts)]
+        values[group.positions] = spelling.sign * np.concatenate(parts)
     if np.isinf(values).any():
         raise column.refuse(int(np.isinf(values).argmax()), "not_a_number", "is too large.")
     for mark in style.missing:
@@ -185,18 +189,15 @@ def _decimal_mark(
     )
 
 
-def _convert(group: Group, spelling: Spelling, decimal: DecimalMark) -> Floats:
-    """Rewrite the group's bytes as Python literals, so that the result is correctly rounded."""
+def _literals(group: Group, spelling: Spelling, decimal: DecimalMark) -> NDArray[np.bytes_]:
+    """The group's cells as Python would write them, unsigned, so that they are correctly rounded."""
     match, mark = spelling.match, _MARKS[decimal]
     places = [place for place in range(*match.span("digits")) if group.shape[place] in ("9", mark)]
     literals = group.characters[:, [*places, *range(*match.span("exponent"))]]
     literals[literals == ord(",")] = ord(".")
     literals[literals == ord("D")] = ord("e")
     texts = np.ascontiguousarray(literals).view(f"S{literals.shape[1]}").ravel()
-    if match["multiple"]:
-        texts = np.strings.add(texts, _EXPONENTS[match["multiple"]])
-    with np.errstate(over="ignore"):
-        return spelling.sign * texts.astype(np.float64)
+    return np.strings.add(texts, _EXPONENTS[match["multiple"]]) if match["multiple"] else texts
 
 
 def _common_unit(column: Column, spelled: list[tuple[Group, Spelling]]) -> str | None:

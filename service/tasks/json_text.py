@@ -112,8 +112,10 @@ def _at_once(value: Any) -> bytes:
 
 
 def _size(entry: Any) -> int:
-    """About how many values an entry of a list holds. An object may hold any number."""
-    if isinstance(entry, list | np.ndarray) and len(entry):
+    """About how many values it holds, by its first entries. An object may hold any number."""
+    if isinstance(entry, np.ndarray):
+        return entry.size
+    if isinstance(entry, list) and entry:
         return len(entry) * _size(entry[0])
     return BLOCK_VALUES if isinstance(entry, dict) else 1
 
@@ -124,7 +126,7 @@ def _pieces(value: Any) -> Iterator[bytes]:
             yield b"%b%b:" % (b"," if place else b"{", orjson.dumps(name))
             yield from _pieces(member)
         yield b"}"
-    elif isinstance(value, list | np.ndarray) and len(value):
+    elif _size(value) >= BLOCK_VALUES and len(value):
         step = max(1, BLOCK_VALUES // _size(value[0]))
         for start in range(0, len(value), step):
             yield b"," if start else b"["

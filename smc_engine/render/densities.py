@@ -170,7 +170,7 @@ def _bins(histogram: Json) -> Iterator[Column]:
 def importance_table(request: Json, result: Json) -> Iterable[Column]:
     """The most detailed part that was asked for."""
     if "samples" in result:
-        coordinates = enumerate(zip(*result["samples"], strict=True))
+        rows = result["samples"]
         weights = [("log_weight", result["log_weights"]), ("weight", result["weights"])]
-        return [(f"x[{k}]", values) for k, values in coordinates] + weights
+        return [(f"x[{k}]", [row[k] for row in rows]) for k in range(result["D"])] + weights
     return _bins(result["histogram"]) if "histogram" in result else constant_table(request, result)

@@ -33,7 +33,7 @@ def row_columns(given: Json, roles: Json, rows: int) -> dict[str, Sequence[float
             table = [
                 [None] * len(names) if row is None else np.ravel(row).tolist() for row in values
             ]
-            columns |= dict(zip(names, zip(*table, strict=True), strict=True))
+            columns |= {name: [row[k] for row in table] for k, name in enumerate(names)}
     return columns
 
 
