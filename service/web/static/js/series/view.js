@@ -57,7 +57,7 @@ async function estimateStates(work, series, outline, fitted) {
   work.stage(STAGES[state.action]);
   const forecasts = state.action === "forecast";
   const task = state.action === "smooth" ? "smooth" : "filter";
-  const draws = (task === "filter" && fitted?.result.draws) || undefined;
+  const draws = fitted?.result.draws;
   const request = {
     model: model.model,
     theta: model.sheet.theta,
@@ -77,7 +77,7 @@ async function estimateStates(work, series, outline, fitted) {
     draws
       ? "The bands include the uncertainty of the fitted parameters."
       : "The bands are for one value of each parameter, and leave out their uncertainty.",
-    !fitted && outline.parameters.length > 0 && task === "filter" && "“Fit and forecast” adds it.",
+    !fitted && outline.parameters.length > 0 && "Fitting them adds it.",
     short &&
       `A forecast needs ${outline.covariates.slice(0, 5).join(", ")} for each step ahead. Add last rows to the file that have those and no observation.`,
   ]);
