@@ -87,6 +87,19 @@ def test_a_reload_and_back_keep_the_file_the_equations_and_the_values(working):
     expect(page.get_by_role("option", name=re.compile("edited|counts"))).to_have_count(0)
 
 
+def test_an_unreliable_fit_marks_the_smoother_and_its_download(working):
+    page, verdict = working, {"reliable": False, "problems": [{"code": "c", "message": "Stuck."}]}
+    page.route("**/result", lambda r: r.fulfill(json=r.fetch().json() | {"diagnostics": verdict}))
+    press(page, "Smooth")
+    page.reload()
+    expect(badges(page)).to_have_text(["Unreliable", "Unreliable"])
+    expect(page.get_by_text("The bands include the uncertainty")).to_be_visible()
+    with page.expect_download() as download:
+        press(page, "Download CSV")
+    assert download.value.suggested_filename == "counts-smooth.csv"
+    assert download.value.path().read_text().splitlines()[-1].endswith(",false")
+
+
 def test_the_sampler_keeps_its_target_over_back_and_a_preset_and_names_d(page, server):
     page.goto(f"{server.url}/#sampling")
     page.get_by_label("Log density").fill("-sum(abs(x))")

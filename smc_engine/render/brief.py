@@ -49,10 +49,9 @@ def _short(value: Any) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(_short, value[:_WIDTH]))
     if isinstance(value, Sequence) and not isinstance(value, str):
-        ends = value and not dataclasses.is_dataclass(value[0])
-        return f"{len(value):,} item(s)" + (
-            f", {_short(value[0])} to {_short(value[-1])}" if ends else ""
-        )
+        ends = () if not value or dataclasses.is_dataclass(value[0]) else (value[0], value[-1])
+        span = " to ".join(map(_short, ends[: len(value)]))
+        return f"{len(value):,} item(s)" + f", {span}" * bool(span)
     return str(plain_value(value))
 
 
