@@ -16,6 +16,7 @@ from service.capacity import MemoryBudget
 from service.interrupts import Interrupted, Interrupter
 from service.jobs import Jobs
 from service.jobs.schema import Submission
+from service.render import rendering_bytes
 from service.settings import Settings
 from service.tasks import TASKS
 
@@ -177,3 +178,10 @@ def test_a_table_stays_within_what_was_claimed_before_the_work(task, body, monke
     finally:
         tracemalloc.stop()
     assert peak < max(claims)
+
+
+def test_the_paths_in_a_batch_count_towards_its_table():
+    shared = {"series": [1] * 10_000, "horizon": 1, "paths": 1000}
+    each = {"a": {}, "wrong": {"paths": "many"}, "worse": {"series": {"y": 3}}}
+    batch = {"task": "filter", "request": shared, "each": each}
+    assert rendering_bytes(batch, "csv") >= rendering_bytes(shared, "csv") > 8 * 10_000 * 1000

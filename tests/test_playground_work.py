@@ -90,8 +90,8 @@ def test_a_reload_and_back_keep_the_file_the_equations_and_the_values(working):
 def test_an_unreliable_fit_marks_the_smoother_and_its_download(working):
     page, verdict = working, {"reliable": False, "problems": [{"code": "c", "message": "Stuck."}]}
     page.route("**/result", lambda r: r.fulfill(json=r.fetch().json() | {"diagnostics": verdict}))
+    page.fill("#equations", f"{MEAN}\nx[t] ~ normal(m, 1)".replace("(m, noise", "(x[t], noise"))
     press(page, "Smooth")
-    page.reload()
     expect(badges(page)).to_have_text(["Unreliable", "Unreliable"])
     expect(page.get_by_text("The bands include the uncertainty")).to_be_visible()
     with page.expect_download() as download:

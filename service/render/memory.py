@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from smc_engine import load_dataset
+from smc_engine import DATASETS, load_dataset
 
 Json = Mapping[str, Any]
 
@@ -32,14 +32,17 @@ def _repeated_settings(request: Json) -> float:
 
 def _steps(series: Any) -> int:
     if isinstance(series, str):
-        return len(load_dataset(series).series)
-    return max(map(len, series.values()), default=0) if isinstance(series, dict) else len(series)
+        return len(load_dataset(series).series) if series in DATASETS else 0
+    columns = series.values() if isinstance(series, dict) else [series]
+    return max((len(column) for column in columns if isinstance(column, list)), default=0)
 
 
 def _path_columns(request: Json) -> float:
     """A forecast's paths begin with an empty cell for each step of the series."""
+    if not isinstance(request.get("paths"), int | float) or not 0 < request["paths"] < 2**53:
+        return 0  # which in a batch may also be a mistake, to be refused by itself
     lines = len(re.findall("[~=]", str(request.get("model")))) or _BUILT_IN_VARIABLES
-    empty = _steps(request["series"]) if request.get("horizon") else 0
+    empty = _steps(request.get("series")) if request.get("horizon") else 0
     return float((_COLUMN_BYTES + _EMPTY_CELL_BYTES * empty) * request["paths"] * lines)
 
 
@@ -50,4 +53,8 @@ def rendering_bytes(request: Json, format: str) -> float:
         return _CANVAS_BYTES + _IMAGE_BYTES * (len(coordinates) == 2)
     if request.get("values"):
         return _CSV_BLOCK_BYTES + _repeated_settings(request)
-    return _CSV_BLOCK_BYTES + (_path_columns(request) if request.get("paths") else 0)
+    shared = request.get("request") or {}
+    requests = (
+        [shared | own for own in request["each"].values()] if "each" in request else [request]
+    )
+    return _CSV_BLOCK_BYTES + sum(map(_path_columns, requests))
