@@ -140,11 +140,12 @@ def read_series(
         skipped_rows=sorted(report.skipped, key=lambda skipped: skipped.row),
         notes=list(dict.fromkeys(report.notes)),
     )
-    named = meter.watch(zip(wanted, series, strict=True))
-    lists = {each.name: _with_nulls(values) for each, values in named}
+    named = zip(wanted, series, strict=True)
+    lists = {each.name: _with_nulls(values, meter) for each, values in named}
+    labels = timeline.labels
     return SeriesResponse.model_construct(
         series=lists[wanted[0].name] if single and not outline else lists,
-        index=timeline.labels and list(map(timeline.labels.__getitem__, kept.tolist())),
+        index=labels and [labels[at] for part in meter.split(kept) for at in part.tolist()],
         read_as=read_as,
     )
 
@@ -215,8 +216,6 @@ def _add_notes(wanted: list[Wanted], timeline: Timeline, report: Report) -> None
             )
 
 
-def _with_nulls(values: Floats) -> list[float | None]:
-    listed: list[float | None] = values.tolist()
-    for position in np.flatnonzero(np.isnan(values)).tolist():
-        listed[position] = None
-    return listed
+def _with_nulls(values: Floats, meter: Meter) -> list[float | None]:
+    parts = (np.where(np.isnan(part), np.array(None), part) for part in meter.split(values))
+    return [value for part in parts for value in part.tolist()]
