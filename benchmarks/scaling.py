@@ -24,6 +24,7 @@ from benchmarks.harness import Client, serving
 
 Request = dict[str, Any]
 _TIMING_SECONDS = 0.15  # for the repeats of one figure
+_LONG_SECONDS = 1.5  # a call that takes longer is made once
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "filter": smc.particle_filter,
     "smooth": smc.smooth,
@@ -104,9 +105,12 @@ def _crashes(steps: int) -> Request:
     return request
 
 
-def _growth(steps: int) -> Request:
-    """Its states have two modes, so no guide holds, and N has to grow."""
-    return _simulated("nonlinear-growth", steps, {"process_sd": 3, "noise_sd": 1})
+def _outlier(steps: int) -> Request:
+    """No guide steers counts, so one that is far out calls for more particles."""
+    model = "k[0] = 20\nk[t] ~ poisson(10 + 0.5 * k[t-1])\ny[t] ~ poisson(k[t])"
+    request = _simulated(model, steps)
+    request["series"]["y"][3] = 62
+    return request
 
 
 def _drawn(model: str, count: int = 1000, steps: int = 200) -> Request:
@@ -195,7 +199,7 @@ def _cases() -> Iterator[Case]:
         100,
     )
     yield Case("going back", "filter", "T", (50, 500), _crashes)
-    yield Case("choice of N", "filter", "T", (5, 10), _growth, 100)
+    yield Case("choice of N", "filter", "T", (5, 20), _outlier)
     tails = {"predict": True, "quantiles": [0.01, 0.05]}
     yield Case("shortfall and pit", "filter", "T", (20, 200), more(_volatility, **tails))
     ahead = _volatility(100) | {"quantiles": [0.01], "cumulative": ["y"]}
@@ -220,13 +224,13 @@ def _cases() -> Iterator[Case]:
 
 
 def _seconds(action: Callable[[], object], clock: Callable[[], float]) -> float:
-    """The first call builds the model's programs, and is left out."""
+    """The first call builds the model's programs, and is left out unless it is long."""
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < _TIMING_SECONDS:
+    while not times or (times[0] < _LONG_SECONDS and sum(times[1:]) < _TIMING_SECONDS):
         start = clock()
         action()
         times.append(clock() - start)
-    return statistics.median(times[1:])
+    return statistics.median(times[1:] or times)
 
 
 def _times(case: Case, size: int, client: Client | None) -> list[float]:
