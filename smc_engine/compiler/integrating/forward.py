@@ -1,7 +1,7 @@
 """A step of the Kalman filter and of the forward algorithm, given whatever is still drawn."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -231,12 +231,19 @@ class Forward(Walk):
     def log_evidence(self) -> Node:
         return fold(self.graph, "log_add", self.log_masses.values(), -math.inf)
 
+    @cached_property
+    def _branch_counts(self) -> Counter[State]:
+        return Counter(self.targets)
+
     def probability(self, branches: Iterable[int]) -> Node:
         """Of some of the branches together. Where they make up whole states, those are summed."""
-        graph, groups = self.graph, defaultdict(list)
+        graph, groups, sizes = self.graph, defaultdict(list), self._branch_counts
         for number in branches:
             groups[self.targets[number]].append(self.branches[number].log_weight)
-        logs = (fold(graph, "log_add", group) for group in groups.values())
+        logs = (
+            self.log_masses[target] if len(own) == sizes[target] else fold(graph, "log_add", own)
+            for target, own in groups.items()
+        )
         return fold(
             graph,
             "add",
