@@ -24,7 +24,6 @@ from benchmarks.harness import Client, serving
 
 Request = dict[str, Any]
 _TIMING_SECONDS = 0.15  # for the repeats of one figure
-_LONG_SECONDS = 1.5  # a call that takes longer is made once
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "filter": smc.particle_filter,
     "smooth": smc.smooth,
@@ -224,13 +223,13 @@ def _cases() -> Iterator[Case]:
 
 
 def _seconds(action: Callable[[], object], clock: Callable[[], float]) -> float:
-    """The first call builds the model's programs, and is left out unless it is long."""
+    """The first call builds the model's programs, and is left out."""
     times: list[float] = []
-    while not times or (times[0] < _LONG_SECONDS and sum(times[1:]) < _TIMING_SECONDS):
+    while sum(times[1:]) < _TIMING_SECONDS:
         start = clock()
         action()
         times.append(clock() - start)
-    return statistics.median(times[1:] or times)
+    return statistics.median(times[1:])
 
 
 def _times(case: Case, size: int, client: Client | None) -> list[float]:
