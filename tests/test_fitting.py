@@ -214,7 +214,7 @@ def test_iterated_filtering_leads_to_the_maximum_of_a_chain_of_counts():
     result = fit(model, counts, method="mle", seed=1)
     found = result.parameters["rate"]
     assert result.diagnostics.reliable
-    assert found.sd == pytest.approx(math.sqrt(counts.mean() / 30) / 0.4, rel=0.15)
+    assert found.sd == pytest.approx(math.sqrt(counts.mean() / 30) / 0.4, rel=0.1)
     assert found.value == pytest.approx(counts.mean() / 0.4, abs=0.3 * found.sd)
     assert_within(result.log_likelihood, stats.poisson.logpmf(counts, 0.4 * found.value).sum())
 

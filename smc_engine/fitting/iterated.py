@@ -1,6 +1,6 @@
 """Iterated filtering (Ionides and others 2015): each particle has its own θ, on a random walk.
 
-Pass after pass over the series, resampling breeds the swarm towards the maximum. It needs no
+Pass after pass over the series, resampling draws the swarm towards the maximum. It needs no
 derivative and no precise likelihood, and one pass costs about as much as one likelihood.
 """
 
@@ -13,10 +13,10 @@ from smc_engine.compiler.graph import Graph
 from smc_engine.fitting.groups import Restarting, extended
 from smc_engine.fitting.independent import take_log_weight
 from smc_engine.fitting.parameters import Charts, Space
+from smc_engine.fitting.search import Objective, no_likelihood
 from smc_engine.fitting.starts import Starts
 from smc_engine.results import Array
 from smc_engine.runtime.control import Cost
-from smc_engine.runtime.meter import Meter
 from smc_engine.runtime.seeds import draw_key
 from smc_engine.sampling.resampling import draw_ancestors
 from smc_engine.statespace.design import Design, design_filter
@@ -31,10 +31,15 @@ from smc_engine.statespace.state import FilterState
 _WIDEST_WALK, _WIDEST_BOUNDED_WALK = 1.0, 0.3
 # Towards a bound the likelihood levels out, and a swarm would drift on for ever. So each pass holds
 # back what lies more than this many of the starts' scales from their middle, at this cost a unit.
-_BULK, _PULL = 1.3, 1.0
+_FREE_RANGE, _PENALTY = 1.3, 1.0
 # Below that limit the walk is this many times as wide as the swarm, which then settles at about as
 # many of the estimate's own sds, whatever the units and the length of the series.
-_HEAT = 2.5
+_WALK_IN_SPREADS = 2.5
+# Several swarms set out, since each can settle on a lesser hill. The best is cooled.
+_SWARMS, _WARM_PASSES, _COOLING_PASSES, _COOLING = 4, 8, 24, 0.92
+_AVERAGED_PASSES = 6  # the last ones, since each ends leaning towards the last observations
+_PARTICLES_A_STEP, _FEWEST_PARTICLES, _MOST_PARTICLES = 3, 1000, 3000
+_MAX_ATTEMPTS = 4  # each with four times the particles, until some can explain the series
 _SETUP_SECONDS = 2e-4  # of a pass
 
 
@@ -43,7 +48,7 @@ def _row(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Wandering(Method):
+class _Perturbed(Method):
     """Goes ahead of `Restarting`. What is passed for a free parameter is the sd of its steps."""
 
     charts: Charts | None = None
@@ -71,75 +76,95 @@ class _Wandering(Method):
         return {**new, **moved}
 
 
-class Swarm:
-    """Call `scatter`, and then `breed` as often as needed."""
+def swarm_design(space: Space, data: Data) -> Design:
+    plain = first_suitable((Integrated, Bootstrap), data)
+    base = Integrated if isinstance(plain, Integrated) else Bootstrap
+    method = extended(base, _Perturbed, Restarting)(plain.step, plain.gaps, space.charts)
+    count = int(np.clip(_PARTICLES_A_STEP * data.steps, _FEWEST_PARTICLES, _MOST_PARTICLES))
+    return replace(design_filter(data, method, 1), count=count, tracking=False)
 
-    def __init__(self, space: Space, data: Data) -> None:
-        plain = first_suitable((Integrated, Bootstrap), data)
-        kind = extended(
-            Integrated if isinstance(plain, Integrated) else Bootstrap, _Wandering, Restarting
+
+def _pass_cost(design: Design) -> Cost:
+    return design.cost + Cost(_SETUP_SECONDS, 40 * design.count * len(design.rows))
+
+
+def iterated_cost(design: Design, complete: bool) -> Cost:
+    one, swarms = _pass_cost(design), 1 if complete else _SWARMS
+    return Cost((swarms * _WARM_PASSES + _COOLING_PASSES) * one.seconds, one.bytes)
+
+
+class _Swarm:
+    """Sets out from the starts. `height` is its usual one in the later warm passes, or -inf."""
+
+    def __init__(
+        self, objective: Objective, design: Design, starts: Starts, random: np.random.Generator
+    ) -> None:
+        self._objective, self._design, self._starts, self._random = (
+            objective,
+            design,
+            starts,
+            random,
         )
-        self._space, self.steps = space, data.steps
-        self._design = design_filter(data, kind(plain.step, plain.gaps, space.charts), 1)
-        self.points, self._walk, self._widest = np.empty((0, 0)), np.empty(0), np.empty(0)
-        self._run: FilterRun | None = None
-
-    def _sized(self, count: int) -> Design:
-        return replace(self._design, count=count, tracking=False)
-
-    def cost(self, count: int) -> Cost:
-        """Of one pass."""
-        return self._sized(count).cost + Cost(_SETUP_SECONDS, 40 * count * len(self._space.free))
-
-    def scatter(self, starts: Starts, count: int, random: np.random.Generator) -> None:
         limits = np.where(starts.bounded, _WIDEST_BOUNDED_WALK, np.inf)
-        self._walk = self._widest = np.minimum(_WIDEST_WALK * starts.scales, limits)
-        self._starts, self.points = starts, starts.draw(count, random)
+        self.walk = self._widest = np.minimum(_WIDEST_WALK * starts.scales, limits)
+        for attempt in range(_MAX_ATTEMPTS):
+            self.points = starts.draw(design.count * 4**attempt, random)
+            self.height = self.run_pass()
+            if self.height > -math.inf:
+                heights = [self.run_pass() for _ in range(_WARM_PASSES - 1)]
+                self.height = float(np.median(heights[-_WARM_PASSES // 2 :]))
+                break
 
-    def resize(self, count: int) -> None:
-        self.points = self.points[:, np.arange(count) * self.points.shape[1] // count]
-
-    def breed(self, cooling: float, random: np.random.Generator, meter: Meter) -> float:
-        """One pass. Returns the log-likelihood under the walk, or -inf with the swarm as it was.
+    def run_pass(self, cooling: float = 1) -> float:
+        """Returns the log-likelihood under the walk, or -inf with the swarm as it was.
 
         The limit on the walk then shrinks by the factor `cooling`.
         """
-        free, count = self._space.free, self.points.shape[1]
-        design, cost, key = self._sized(count), self.cost(count), draw_key(random)
-        control = meter.spend(cost.seconds, cost.bytes)
-        sds = dict(zip(free, (self._walk / math.sqrt(self.steps)).tolist(), strict=True))
-        theta = {**self._space.fixed, **sds}
-        if not self._run or self._run.design.count != count:
-            self._run = FilterRun(design, theta, key)
-        (run := self._run).load(design, theta, key)
+        space, starts, random, origin = (
+            self._objective.space,
+            self._starts,
+            self._random,
+            self.points,
+        )
+        design = replace(self._design, count=origin.shape[1])
+        steps, cost = design.data.steps, _pass_cost(design)
+        control = self._objective.meter.spend(cost.seconds, cost.bytes)
+        sds = dict(zip(space.free, (self.walk / math.sqrt(steps)).tolist(), strict=True))
+        run = FilterRun(design, {**space.fixed, **sds}, draw_key(random))
         # What shapes the first steps is judged there, so half of the walk is taken ahead of them.
-        shaken = self.points + self._walk[:, None] * random.standard_normal(self.points.shape)
-        rows = dict(zip(map(_row, free), shaken, strict=True))
-        run.restore(FilterState(0, rows, np.full(count, -math.log(count)), 0.0, None))
+        perturbed = origin + self.walk[:, None] * random.standard_normal(origin.shape)
+        rows = dict(zip(map(_row, space.free), perturbed, strict=True))
+        run.restore(FilterState(0, rows, np.full(design.count, -math.log(design.count)), 0.0, None))
         before = run.state().log_likelihood
-        run.advance(self.steps, control)
+        run.advance(steps, control)
         if run.failed:
             return -math.inf
         state = run.state()
-        points, starts = np.array([state.rows[_row(name)] for name in free]), self._starts
-        beyond = abs(points.T - starts.middle) - _BULK * np.maximum(starts.scales, 1)
-        log_weights = state.log_weights - _PULL * beyond.clip(0) @ starts.bounded
-        origin, self.points = (
-            self.centre,
-            points[:, draw_ancestors(log_weights, count, draw_key(random))],
-        )
+        points = np.array([state.rows[name] for name in rows])
+        beyond = abs(points.T - starts.middle) - _FREE_RANGE * np.maximum(starts.scales, 1)
+        log_weights = state.log_weights - _PENALTY * beyond.clip(0) @ starts.bounded
+        self.points = points[:, draw_ancestors(log_weights, self._design.count, draw_key(random))]
         # A swarm that descends from few particles is narrow by chance, but has moved as far instead.
-        spread = np.hypot(self.points.std(axis=1), self.centre - origin)
+        spread = np.hypot(self.points.std(axis=1), self.points.mean(axis=1) - origin.mean(axis=1))
         self._widest = cooling * self._widest
-        self._walk = np.minimum(np.maximum(_HEAT * spread, self._walk / 2), self._widest)
+        self.walk = np.minimum(np.maximum(_WALK_IN_SPREADS * spread, self.walk / 2), self._widest)
         return state.log_likelihood - before
 
-    @property
-    def centre(self) -> Array:
-        return np.asarray(self.points.mean(axis=1))
 
-    @property
-    def axes(self) -> Array:
-        """The swarm's principal axes, each one sd long."""
-        covariance = np.atleast_2d(np.cov(self.points)) + np.diag(self._walk**2) / 100
-        return np.asarray(np.linalg.cholesky(covariance), float)
+def iterate_filter(
+    objective: Objective, design: Design, starts: Starts, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """A point near the maximum, and axes that are each about an sd long."""
+    objective.meter.expect(iterated_cost(design, starts.complete).seconds, share=0.2)
+    swarms = (
+        _Swarm(objective, design, starts, random) for _ in range(1 if starts.complete else _SWARMS)
+    )
+    swarm, clouds = max(swarms, key=lambda one: one.height), []
+    if swarm.height == -math.inf:
+        raise no_likelihood(objective, starts.middle, random)
+    for _ in range(_COOLING_PASSES):
+        swarm.run_pass(_COOLING)
+        clouds.append(swarm.points)
+    points = np.hstack(clouds[-_AVERAGED_PASSES:])
+    covariance = np.atleast_2d(np.cov(points)) + np.diag(swarm.walk**2) / 100
+    return points.mean(axis=1), np.asarray(np.linalg.cholesky(covariance), float)

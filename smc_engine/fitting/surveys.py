@@ -1,190 +1,167 @@
-"""The peak of a noisy likelihood, by Newton steps on fitted polynomials (Box and Wilson 1951).
+"""The peak of a noisy likelihood, by rounds of runs and response surfaces.
 
-Each survey regresses log-likelihoods around the current point, steps towards the fit's peak, and
-stretches the design until the surface falls equally along every axis, by well more than the noise.
+Each round fits a surface to all nearby runs, and draws the next design from it as from a density. So
+the design takes the peak's size and shape. The fit's own errors say when more runs would gain nothing.
 """
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from smc_engine.fitting.peaks import Peak
-from smc_engine.fitting.ridges import Ridge, negative_hessian, polynomial_terms
+from smc_engine.fitting.polynomials import term_count
 from smc_engine.fitting.search import Objective
-from smc_engine.results import Array, Estimate
+from smc_engine.fitting.surfaces import WIDEST_BOUNDED, Surface
+from smc_engine.results import Array, Estimate, Problem
 from smc_engine.runtime.clouds import ISLANDS
 from smc_engine.sampling.tempering import log_mean
 
-_CENTRE_RUNS = 8
-_MAX_CUBIC_DIMENSION = 5
-# On the way, in a final survey, and in the runs that give the peak's height: the variance wanted of a
-# log-likelihood, and how many of the likelihood's longest runs one may take for that.
-_ROUGH, _FINE, _LAST = (0.3, 1.5), (0.06, 3.0), (0.05, 10.0)
-_DEAD_VARIANCE = 25.0  # stands in where some runs collapse
-_FINEST_VARIANCE, _CHEAP_SURVEY_SECONDS = 0.005, 0.4  # a cheap final survey is worth making finer
-_LEAST_DEPTH, _DEPTH_IN_SDS = 0.6, 3.0
-_LONGEST_AXIS = 0.8  # along a logarithm or a logit
-_MAX_SURVEYS, _MAX_FINAL_SURVEYS = 25, 5
-_WORK_IN_LONGEST_RUNS = 400  # after which a final survey is the last
-_ROUGH_GAIN, _FINE_GAIN = 0.7, 0.1  # a survey that leaves less to gain is at the peak
-_SCALED = 2.0  # and one whose axes change by a smaller factor had the right size
-_OFF_RIDGE = 0.2  # of the depth: a design that strays less from a ridge had the right bend
-_MAX_SHRINKAGE, _MAX_GROWTH = 0.2, 2.1
-_REACHES = np.array([0.7, 1.5, 3, 8])  # of steps past the design, in its own units
-_LOOSE = 1.0  # the sd of a logarithm or a logit above which its bounds are tried
-_LADDER = np.array([-16, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 16])  # by these steps
+# The variance wanted of a run. Its log is low by half of that, which changes with θ and so distorts
+# the surface. Short runs are made finer, since each round has a cost of its own.
+_VARIANCE, _FINEST_VARIANCE, _SHORT_RUN_SECONDS = 0.12, 0.003, 1.5e-3
+_PATIENCE, _HEIGHT_PATIENCE = 1.25, 6.0  # in longest runs: for a design, and for the peak's height
+_CENTRE_RUNS, _COLLAPSED_VARIANCE = 6, 25.0  # measure the variance, which is this if one collapses
+# A design's variance in that of the estimate: this many sds of a run, and where no ridge bends at
+# least this. A wide design sees through the noise, but needs more terms.
+_TEMPERATURE_IN_SDS, _LEAST_TEMPERATURE = 2.5, 0.5
+# The peak is found once no more is to be expected than this, plus this share of a run's variance.
+_GAIN, _GAIN_IN_VARIANCES = 0.04, 0.2
+# The sds are rough if three standard errors pass a tenth. A polynomial then tends to misfit as well,
+# so five are reported.
+_ROUGH_SD_ERROR, _REPORTED_ERRORS = math.log(1.1) / 3, 5
+# In longest runs: the work after which rough sds will do, then a flat direction, and then anything.
+_PRECISE_WORK, _CURVED_WORK, _MAX_WORK, _MAX_ROUNDS = 55, 200, 400, 20
+_FLAT = 5.0  # the least sd of a logarithm or a logit that more work could not make useful
+_LOOSE = 1.0  # the sd of a logarithm or a logit, given the others, above which its bounds are tried
+_LADDER, _LADDER_RUNS = np.array([-16, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 16]), 4  # by these steps
+_UNMEASURED = Estimate(math.nan, math.nan)
 
 
-@dataclass(frozen=True)
-class _Quadratic:
-    """In the design's units, along its own principal axes."""
+class _Survey:
+    """Of the coordinates that are `free`, and not at one of their `ends`."""
 
-    axes: Array
-    turn: Array  # from the design's axes to these
-    slopes: Array
-    curvatures: Array  # positive at a peak
-    se: float  # of a curvature, about
-
-    def step(self, damping: float = 0) -> Array:
-        step = self.slopes / (np.maximum(abs(self.curvatures), 2 * self.se) + damping)
-        # A saddle has no slope to follow, so leave it by a whole unit.
-        return np.where(self.convex & (abs(step) < 1), np.copysign(1, step), step)
-
-    @property
-    def convex(self) -> NDArray[np.bool_]:
-        return self.curvatures < -3 * self.se
-
-    @property
-    def gain(self) -> float:
-        return float(self.slopes @ self.step() / 2)
-
-
-def survey_points(dimension: int, final: bool) -> int:
-    terms = math.comb(dimension + 2, 2)
-    cubic = final and dimension <= _MAX_CUBIC_DIMENSION
-    return 40 + 4 * terms if cubic else 8 + (3 if final else 2) * terms
-
-
-class _Surveyor:
     def __init__(
-        self, objective: Objective, point: Array, axes: Array, random: np.random.Generator
+        self,
+        objective: Objective,
+        point: Array,
+        axes: Array,
+        ends: Mapping[int, int],
+        random: np.random.Generator,
     ) -> None:
-        self.objective, self.point, self.axes, self.random = objective, point, axes, random
-        self.bounded = np.array([objective.space.bounds[n] > 0 for n in objective.space.free])
-        self.variance, self.centre = 0.0, np.empty(0)
-        self.ends: dict[int, int] = {}
-        self.ridge = self._next_ridge = Ridge(0 * point, 0 * point)
-        self.off_ridge = 0.0  # how far the last design's ends fell for not following it
-
-    def heights(self, offsets: Array, runs: int = 1) -> Array:
-        points = np.tile(self.point[:, None] + self.ridge.offsets(offsets), runs)
-        return self.objective.heights(points, self.random).reshape(runs, -1)
-
-    def move(self, step: Array, axes: Array) -> Array:
-        """Returns the axes as they lie there."""
-        self.point = self.point + self.ridge.offsets(step[:, None])[:, 0]
-        return self.ridge.carried(axes, step)
+        self.objective, self.point, self.ends, self.random = objective, point, ends, random
+        space, self.free = objective.space, np.array([row not in ends for row in range(len(point))])
+        self.bounded = np.array([space.bounds[name] > 0 for name in space.free])
+        self.points, self.heights, self.variance = np.empty((len(point), 0)), np.empty(0), 0.0
+        axes = axes / np.maximum(1, abs(axes[self.bounded]).max(axis=0, initial=0) / WIDEST_BOUNDED)
+        offsets = axes @ random.standard_normal((axes.shape[1], self.batch))
+        self.design = self.placed((point[:, None] + offsets)[self.free])
+        self.surface: Surface | None = None
 
     @property
-    def depth(self) -> float:
-        """The curvature that the design aims for."""
-        return max(_LEAST_DEPTH, _DEPTH_IN_SDS * math.sqrt(self.variance))
+    def batch(self) -> int:
+        quadratic = math.comb(int(self.free.sum()) + 2, 2)
+        return max(16 + round(1.2 * quadratic), len(self.heights) // 2)
 
-    def measure_centre(self, runs: int = _CENTRE_RUNS) -> Estimate:
-        self.centre = logs = self.heights(np.zeros((len(self.point), 1)), runs)[:, 0]
-        measured = float(logs.var(ddof=1)) if logs.min() > -np.inf else _DEAD_VARIANCE
-        self.variance = math.sqrt(measured * (self.variance or measured))
+    def placed(self, coordinates: Array, others: Array | None = None) -> Array:
+        """Whole points, from columns of the free coordinates."""
+        points = np.tile((self.point if others is None else others)[:, None], coordinates.shape[1])
+        points[self.free] = coordinates
+        return points
+
+    def stretch(self, factor: float) -> None:
+        self.design = factor * self.design + (1 - factor) * self.point[:, None]
+
+    def run(self, points: Array) -> Array:
+        logs = self.objective.heights(points, self.random)
+        self.points, self.heights = np.hstack([self.points, points]), np.append(self.heights, logs)
+        return logs
+
+    def measure_height(self, runs: int) -> Estimate:
+        logs = self.run(np.tile(self.point[:, None], runs))
+        measured = float(logs.var(ddof=1)) + 1e-8 if logs.min() > -np.inf else _COLLAPSED_VARIANCE
+        self.variance = measured**0.4 * (self.variance or measured) ** 0.6
         return log_mean(logs)
 
-    def choose_particles(self, wanted: float, patience: float) -> None:
-        depth = self.depth
-        self.variance = self.objective.likelihood.aim(self.variance, wanted, 8, patience)
-        self.stretch(self.axes * math.sqrt(self.depth / depth))
+    def choose_particles(self) -> None:
+        """Runs of different sizes differ in their bias, so a change drops the earlier ones."""
+        likelihood, before = self.objective.likelihood, self.objective.likelihood.particles
+        short = self.variance * likelihood.cost(1).seconds / _SHORT_RUN_SECONDS
+        wanted = min(max(short, _FINEST_VARIANCE), _VARIANCE)
+        if (first := len(self.heights) == _CENTRE_RUNS) or self.variance > 4 * _VARIANCE:
+            self.variance = likelihood.aim(self.variance, wanted, 8, _PATIENCE)
+        if first:  # the axes that were given allow for no noise
+            self.stretch(max(1, self.variance) ** 0.25)
+        if likelihood.particles != before:
+            self.points, self.heights = self.points[:, :0], self.heights[:0]
 
-    def stretch(self, axes: Array) -> None:
-        reach = abs(axes[self.bounded]).max(axis=0, initial=1e-300)
-        self.axes = axes * np.minimum(1, _LONGEST_AXIS / reach)
-
-    def survey(self, final: bool) -> _Quadratic | None:
-        """None if a polynomial does not describe the surface at this scale.
-
-        A `final` survey allows for skew, where the terms are few, and moves to its peak.
-        """
-        size = self.axes.shape[1]
-        degree, pairs = (
-            2 + (final and size <= _MAX_CUBIC_DIMENSION),
-            survey_points(size, final) // 2,
+    def advance(self) -> Peak | None:
+        """One round. Returns the surface's peak, if little is left to gain there."""
+        least = _LEAST_TEMPERATURE * (self.surface.frame.straightness if self.surface else 1)
+        meter, centre, self.surface = self.objective.meter, self.point[:, None], None
+        meter.expect(self.objective.likelihood.cost(self.design.shape[1]).seconds, share=0.25)
+        if np.mean(self.run(self.design) > -np.inf) < 0.8:
+            self.stretch(0.4)
+            return None
+        moves = abs(self.points - centre)[self.bounded].max(axis=0, initial=0)
+        kept = (self.heights > -np.inf) & (moves < 4 * WIDEST_BOUNDED)
+        terms, sd = term_count(int(self.free.sum())), math.sqrt(self.variance)
+        meter.spend(
+            0.02 + 3e-9 * terms**2 * (terms + len(kept) / 20), 40 * terms * (terms + len(kept))
         )
-        half = self.random.standard_normal((size, pairs))
-        radii = self.random.permutation(np.linspace(0.4 if degree == 3 else 0.8, 1.25, pairs))
-        half *= np.sqrt(size / (half**2).sum(axis=0)) * radii
-        design = np.hstack([half, -half, np.zeros((size, len(self.centre)))])
-        heights = np.concatenate([self.heights(self.axes @ design[:, : 2 * pairs])[0], self.centre])
-        if (alive := heights > -np.inf).mean() < 0.9:
-            return None
-        design, heights = design[:, alive], heights[alive] - heights.max()
-        self._next_ridge, self.off_ridge = self.ridge.refitted(self.axes, design, heights)
-        fitted = self._regress(self.axes, design, heights, degree)
-        if degree == 3 and fitted and (shift := fitted.step()) @ shift < 0.6 * size:
-            axes = self.move(fitted.axes @ shift, fitted.axes)
-            return self._regress(axes, fitted.turn.T @ design - shift[:, None], heights, 3)
-        return fitted
+        points, temperature = (
+            self.points[self.free][:, kept],
+            max(least, _TEMPERATURE_IN_SDS * sd, 0.05),
+        )
+        self.surface = surface = Surface(points, self.heights[kept], sd, temperature, self.random)
+        self.point = self.placed(surface.frame.points(surface.top))[:, 0]
+        self.design = self.placed(surface.design(self.batch, self.bounded[self.free], self.random))
+        spread, flat = (self.placed(axes, 0 * self.point) for axes in surface.axes())
+        found = surface.expected_gain < _GAIN + _GAIN_IN_VARIANCES * self.variance
+        problems = () if flat.size else tuple(self.rough_sds(*surface.drawn_peaks()))
+        return Peak(self.point, _UNMEASURED, spread, flat, found, self.ends, problems)
 
-    def _regress(
-        self, axes: Array, design: Array, heights: Array, degree: int
-    ) -> _Quadratic | None:
-        size, terms = len(design), polynomial_terms(design, degree)
-        self.objective.meter.spend(1e-3 + 3e-10 * terms.size * len(terms), 3 * terms.nbytes)
-        with np.errstate(over="ignore", invalid="ignore"):
-            fitted = np.asarray(np.linalg.lstsq(terms.T, heights)[0], float)
-            squares = np.sum((heights - fitted @ terms) ** 2)
-            misfit = math.sqrt(squares / max(1, len(heights) - len(terms)))
-            allowed = 2 * math.sqrt(self.variance) + 0.4 * heights.std() + 1e-3 * self.depth
-        if not misfit <= allowed < math.inf:
-            return None
-        curvatures, turn = np.linalg.eigh(negative_hessian(fitted, size))
-        se = max(2 * misfit / math.sqrt(len(heights)), 1e-4 * self.depth)
-        return _Quadratic(axes @ turn, turn, turn.T @ fitted[1 : size + 1], curvatures, se)
-
-    def follow(self, fitted: _Quadratic) -> bool:
-        """Step, and stretch the axes. Returns whether the design had about the right shape already."""
-        newton = fitted.step()
-        if newton @ newton > 1.5 * len(newton):  # past the design, several lengths are tried
-            damped = [fitted.step(np.linalg.norm(fitted.slopes).item() / r) for r in _REACHES]
-            steps = np.array([0 * newton, *damped, newton / 2, newton, 2 * newton]).T
-            newton = steps[:, self.heights(fitted.axes @ steps, 2).mean(axis=0).argmax()]
-        axes, self.ridge = self.move(fitted.axes @ newton, fitted.axes), self._next_ridge
-        bends = np.maximum(abs(fitted.curvatures), fitted.se) / self.depth
-        self.stretch(axes * np.clip(bends**-0.5, _MAX_SHRINKAGE, _MAX_GROWTH))
-        growth = np.linalg.norm(self.axes, axis=0) / np.linalg.norm(axes, axis=0)
-        straight = self.off_ridge < _OFF_RIDGE * self.depth
-        return straight and bool(abs(np.log(growth)).max() < math.log(_SCALED))
-
-    def look_towards_bounds(self, fitted: _Quadratic) -> bool:
-        """Move a loose coordinate to where it is higher, or fix it where it levels out at a bound."""
-        spread = fitted.axes / np.sqrt(np.maximum(fitted.curvatures, fitted.se))
-        sds, se = np.linalg.norm(spread, axis=1) * self.bounded, math.sqrt(self.variance / 4)
-        for row in np.argsort(-sds)[: np.sum(sds > _LOOSE)].tolist():
-            offsets = np.outer(np.arange(len(sds)) == row, _LADDER)
-            points = np.tile(self.point[:, None] + offsets, _CENTRE_RUNS)
-            heights = (
-                self.objective.heights(points, self.random).reshape(-1, len(_LADDER)).mean(axis=0)
+    def rough_sds(self, peaks: Array, sds: Array) -> Iterator[Problem]:
+        """From the surface's peak and its draws', with the coordinates' sds at each."""
+        space, step = self.objective.space, 1e-4 * sds[:, :1]
+        names = [name for name, free in zip(space.free, self.free, strict=True) if free]
+        ahead, behind = (space.values(self.placed(peaks + s))[0] for s in (step, -step))
+        logs = np.log(sds * abs(space.rows(ahead - behind, names)) + 1e-300)
+        errors = np.quantile(abs(logs[:, 1:] - logs[:, :1]), 0.68, axis=1)
+        if errors.max() > _ROUGH_SD_ERROR:
+            factors = np.exp(np.minimum(_REPORTED_ERRORS * errors, math.log(100)))
+            rough = [
+                f"{k:.2f} for {name}" for name, k in zip(names, factors, strict=True) if k > 1.1
+            ]
+            yield Problem(
+                "rough_sd",
+                "The maximum is found, but its curvature is measured through Monte Carlo noise. An "
+                f"sd may be off by a factor of up to {', '.join(rough)}. The posterior gives "
+                "sounder intervals, above all along a ridge.",
+                spoils=False,
             )
-            high = heights > heights.max() - _FINE_GAIN - 2 * se
-            if high[0] != high[-1]:
-                self.ends[row], chosen = (-1, 0) if high[0] else (1, -1)
-            elif not high[len(high) // 2]:
-                chosen = int(heights.argmax())
-            else:
-                continue
-            self.point, self.ridge = self.point + offsets[:, chosen], Ridge(0 * sds, 0 * sds)
-            free = [other for other in range(len(sds)) if other not in self.ends]
-            self.axes = np.diag(np.linalg.norm(self.axes, axis=1) / 2)[:, free]
-            return True
-        return False
+
+    def loose(self, peak: Peak) -> list[int]:
+        """The coordinates that may be running out towards a bound."""
+        precisions = np.linalg.norm(np.linalg.pinv(np.hstack([peak.spread, peak.flat])), axis=0)
+        return np.flatnonzero(self.bounded & self.free & (precisions < 1 / _LOOSE)).tolist()
+
+    def look_towards_bounds(self, row: int) -> "_Survey":
+        """A new survey, if a coordinate is higher elsewhere or levels out towards a bound."""
+        points = self.point[:, None] + np.outer(np.arange(len(self.point)) == row, _LADDER)
+        heights = self.objective.heights(np.tile(points, _LADDER_RUNS), self.random)
+        heights = heights.reshape(_LADDER_RUNS, -1).mean(axis=0)
+        high = heights > heights.max() - _GAIN - 2.5 * math.sqrt(self.variance / _LADDER_RUNS)
+        ends, chosen = dict(self.ends), int(heights.argmax())
+        if high[0] != high[-1]:
+            ends[row], chosen = (-1, 0) if high[0] else (1, -1)
+        elif high[len(high) // 2]:
+            return self
+        axes = np.linalg.cholesky(np.atleast_2d(np.cov(self.design[self.free])))
+        return _Survey(
+            self.objective, points[:, chosen], self.placed(axes, 0 * self.point), ends, self.random
+        )
 
 
 def noisy_peaks(
@@ -195,43 +172,33 @@ def noisy_peaks(
     ends: Mapping[int, int] | None = None,
 ) -> Iterator[Peak]:
     """Better and better answers, of which only the last is final. `axes` are about an sd long."""
-    own, likelihood = _Surveyor(objective, point, axes, random), objective.likelihood
-    own.stretch(axes)
-    own.ends |= ends or {}
-    fitted, finals, level, calm = None, 0, False, 0
-    for _ in range(_MAX_SURVEYS):
-        if not own.axes.size:
+    survey, peak = _Survey(objective, point, axes, ends or {}, random), None
+    likelihood, meter, started = objective.likelihood, objective.meter, objective.meter.spent
+    looked_from = np.full(len(point), np.inf)
+    for _ in range(_MAX_ROUNDS):
+        yield Peak.unsettled(survey.point, survey.measure_height(_CENTRE_RUNS))
+        if not survey.free.any():
+            peak = Peak(survey.point, _UNMEASURED, axes[:, :0], axes[:, :0], True, survey.ends)
             break
-        final = finals > 0 or calm > 0
-        if own.variance:
-            own.choose_particles(*_FINE if final else _ROUGH)
-        runs = survey_points(own.axes.shape[1], final)
-        if final and likelihood.cost(runs).seconds < _CHEAP_SURVEY_SECONDS:
-            patience = _CHEAP_SURVEY_SECONDS / runs / likelihood.longest_run
-            own.choose_particles(_FINEST_VARIANCE, patience)
-        yield Peak.unsettled(own.point, own.measure_centre())
-        objective.meter.expect(likelihood.cost(runs).seconds, share=0.6 if final else 0.2)
-        if not (fitted := own.survey(final)):
-            own.axes = own.axes * 0.4
+        survey.choose_particles()
+        peak, work = survey.advance(), (meter.spent - started) / likelihood.longest_run
+        if work > _MAX_WORK:
+            break
+        if not peak or not survey.surface or survey.surface.expected_gain > 0.5 + survey.variance:
             continue
-        scaled, finals = own.follow(fitted), finals + final
-        enough = _FINE_GAIN + 0.3 * own.variance if final else _ROUGH_GAIN + own.variance
-        level = fitted.gain < enough and not fitted.convex.any()
-        if final and objective.meter.spent > _WORK_IN_LONGEST_RUNS * likelihood.longest_run:
+        if rows := [r for r in survey.loose(peak) if abs(peak.point[r] - looked_from[r]) > 1]:
+            looked_from[rows[0]] = peak.point[rows[0]]
+            survey = survey.look_towards_bounds(rows[0])
+            peak = peak if survey.surface else None
+            continue
+        doubtful = abs(peak.flat[survey.bounded]).max(axis=0, initial=0) < _FLAT
+        enough = _CURVED_WORK if doubtful.any() else _PRECISE_WORK if peak.problems else 0
+        if peak.converged and work > enough:
             break
-        if final and level and own.look_towards_bounds(fitted):
-            fitted, finals, calm = None, 0, 0
-        elif (final and level and (scaled or finals > 2)) or finals == _MAX_FINAL_SURVEYS:
-            break
-        else:
-            calm += level
-    own.choose_particles(*_LAST)
-    height = own.measure_centre(ISLANDS)
-    if not own.axes.size:
-        yield Peak(own.point, height, own.axes, own.axes, True, own.ends)
-    elif fitted and level and finals:
-        curved = fitted.curvatures > 2 * fitted.se
-        spread = fitted.axes[:, curved] / np.sqrt(fitted.curvatures[curved])
-        yield Peak(own.point, height, spread, fitted.axes[:, ~curved], True, own.ends)
+    likelihood.aim(survey.variance, _VARIANCE, 8, _HEIGHT_PATIENCE)
+    meter.expect(likelihood.cost(ISLANDS).seconds, share=1)
+    height = survey.measure_height(ISLANDS)
+    if peak and peak.converged:
+        yield replace(peak, log_likelihood=height)
     else:
-        yield Peak.unsettled(own.point, height)
+        yield Peak.unsettled(survey.point, height)
