@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.operations import SYSTEMS
 from smc_engine.compiler.step import STEP_NUMBER_ROW
@@ -35,7 +36,7 @@ class Panel(Data):
     parts: tuple[Data, ...] = ()
     names: tuple[str, ...] = ()  # such as "site = north"
 
-    @functools.cached_property
+    @cached_property
     def table(self) -> Array:
         return _join([part.table for part in self.parts], self.parts)
 

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node, ancestors
 from smc_engine.compiler.integrating.forward import fold
@@ -85,7 +86,7 @@ class IndependentSteps:
         numbers += count * (1 + self._program.parameter_count)
         return Cost(count * self._seconds, scratch + 8 * numbers)
 
-    @functools.cached_property
+    @cached_property
     def _job(self) -> Totals:
         steps, rows, lanes = self._data.steps, self._rows, self._lanes
         table = self._method.table(self._data)[:rows, :steps]

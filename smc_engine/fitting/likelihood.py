@@ -1,12 +1,12 @@
 """The likelihood at many parameter values: exact where the equations allow, and otherwise unbiased."""
 
-import functools
 import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.errors import SmcError
 from smc_engine.fitting.groups import Panel, Restarting, extended
 from smc_engine.fitting.guides import Guides, guided_method
@@ -79,7 +79,7 @@ class Likelihood:
         if not self.guided:
             self._replicator = Replicator(replace(self._design, count=particles))
 
-    @functools.cached_property
+    @cached_property
     def guides(self) -> Guides | None:
         """Building them can take a large model seconds, so planning leaves them alone."""
         return Guides(self._guided, self.data) if self._guided else None

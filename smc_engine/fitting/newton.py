@@ -4,7 +4,6 @@ Each climber differences along its own `probes`: the principal axes of its last 
 as makes the surface bend by `depth`. Units and correlations of the parameters then do not matter.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.results import Array
 
 _RELATIVE_DEPTH = 4e-9  # of the height, whose rounding must stay far below the depth
@@ -47,7 +47,7 @@ class Surface:
     # Of that step, tried at once: several, if a call costs more than a point.
     lengths: tuple[float, ...]
 
-    @functools.cached_property
+    @cached_property
     def reach(self) -> Array:
         """Along each coordinate, the longest probe. What does not bend within it is flat."""
         return np.where(self.bounded, _LONGEST_PROBE, _LONGEST_FREE_PROBE * self.sizes)

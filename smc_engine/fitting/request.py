@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smc_engine.checks import check_choice
+from smc_engine.compiler.graph import ticking
 from smc_engine.errors import SmcError, did_you_mean
 from smc_engine.fitting.answers import Marginal, Maximizer
 from smc_engine.fitting.bayes import Posterior
@@ -180,7 +181,8 @@ def fit(
     def execute(control: Control) -> Fit:
         likelihood, meter = Likelihood(data), Meter(control, cost)
         meter.held = held
-        answer = task.run(likelihood, generator(chosen), meter)
+        with ticking(meter.tick):  # a large model's guide takes seconds to build
+            answer = task.run(likelihood, generator(chosen), meter)
         control.on_progress(1.0)
         return Fit(
             seed=chosen,

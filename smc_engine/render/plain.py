@@ -20,7 +20,11 @@ def _key(name: Any) -> str:
 def _label(value: Any) -> str:
     """A date as its clock showed it, without the hours if it is midnight."""
     if isinstance(value, datetime.date | np.datetime64) and (date := labels.as_date(value)):
-        return date.replace(tzinfo=None).isoformat().removesuffix("T00:00:00")
+        return (
+            (date.replace(tzinfo=None) if date.tzinfo else date)
+            .isoformat()
+            .removesuffix("T00:00:00")
+        )
     return str(value)
 
 

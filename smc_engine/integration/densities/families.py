@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.graph import Check, Graph, Node
 from smc_engine.compiler.laws import Law
 from smc_engine.compiler.translation import formula
@@ -120,7 +121,7 @@ class MultivariateNormal(Family):
     def discrete(self) -> bool:
         return False
 
-    @functools.cached_property
+    @cached_property
     def _inverse_factor(self) -> Array:
         # SciPy takes long to import, but NumPy's general inverse does eight times the work.
         from scipy.linalg import lapack

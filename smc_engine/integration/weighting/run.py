@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.compiler.assembler import Program, assemble
 from smc_engine.compiler.graph import Graph, Node
 from smc_engine.integration.densities import Density, Family
@@ -92,7 +93,7 @@ class Design:
     def record_size(self) -> int:
         return HEADER + MOMENTS * self.quantities + self.cells
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         lower = (
             _lower if self.cell_of or self.target.dimension > _MAX_CACHED_DIMENSION else _lower_once

@@ -1,18 +1,18 @@
 """Estimates from the kernels' sums. Each array has a row for each run; undefined is NaN."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.kernels import weighted_sums as entry
 from smc_engine.results import Array
 
 
-def _derived(compute: Callable[["Sums"], Array]) -> "functools.cached_property[Array]":
+def _derived(compute: Callable[["Sums"], Array]) -> "cached_property[Array]":
     # A run without a hit divides 0 by 0, and a huge Z overflows: both have a meaning here.
-    return functools.cached_property(np.errstate(all="ignore")(compute))
+    return cached_property(np.errstate(all="ignore")(compute))
 
 
 @dataclass(frozen=True)
