@@ -18,8 +18,9 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
+# soupsieve's newest release refuses Debian 12's Python, 3.11.2, so pip is left to choose.
 pins: $(READY)
-	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip --exclude setuptools --exclude soupsieve > constraints.txt
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

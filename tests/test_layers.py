@@ -9,7 +9,8 @@ import pytest
 
 import smc_engine
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(smc_engine.__file__).parent.parent  # of the source, or of an installed wheel
+PYPROJECT = Path(__file__).parent.parent / "pyproject.toml"
 WEB = ("service", "fastapi", "starlette", "pydantic", "dbos")
 BELOW_RUNTIME = ("caching", "errors", "kernels", "language", "compiler")
 PUBLIC = """
@@ -88,7 +89,7 @@ def test_no_text_reaches_pythons_own_compiler():
 
 
 def test_every_package_goes_into_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    listed = tomllib.loads(PYPROJECT.read_text())["tool"]["setuptools"]["packages"]
     markers = [*ROOT.glob("service/**/__init__.py"), *ROOT.glob("smc_engine/**/__init__.py")]
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in markers}
     assert found | {"smc_engine.data"} <= set(listed)
