@@ -1,9 +1,6 @@
-"""What guiding gains and costs, through HTTP: `python -m benchmarks.guiding [PUBLISHED]`.
+"""What guiding gains and costs, through HTTP: `python -m benchmarks.guiding`."""
 
-PUBLISHED is the folder of published data. Without it, only simulated series are run.
-"""
-
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Client, serving
 from benchmarks.peers import error_seconds
-from benchmarks.published.cases import load_case
+from benchmarks.series import add_data_option, find_case
 from smc_engine import simulate
 from tests.oracles import VOLATILITY
 
@@ -55,22 +52,29 @@ def growth() -> None:
         )
 
 
-def gains(client: Client, published: Path) -> None:
+def gains(client: Client, data: Path | None) -> None:
+    """Errors are from the published answer or, without one, from a run of 100,000 particles."""
     for name in "thalamic", "three_rates":
-        case = load_case(published, name)
+        case = find_case(data, name)
         body = case.request | _REPORTS["likelihood"]
+        exact = case.answer
+        if not data:
+            exact = client.post("filter", body | {"N": 100_000, "seed": 99})["log_likelihood"][
+                "value"
+            ]
         ours, plain = (
-            error_seconds(client, body | {"method": m}, case.answer, 30)
-            for m in ("auto", "bootstrap")
+            error_seconds(client, body | {"method": m}, exact, 30) for m in ("auto", "bootstrap")
         )
         print(f"{name}: {plain / ours:,.0f}× the bootstrap filter's accuracy per second")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_data_option(parser)
+    data = parser.parse_args().data
     with serving() as server:
         costs(client := Client(server))
-        if sys.argv[1:]:
-            gains(client, Path(sys.argv[1]))
+        gains(client, data)
     growth()
 
 
