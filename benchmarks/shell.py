@@ -1,5 +1,6 @@
-"""The time from `smc run` to a chart: `python -m benchmarks.shell PRICES.csv [REPEATS]`."""
+"""The time from `smc run` to a chart: `python -m benchmarks.shell [PRICES.csv] [--repeats 5]`."""
 
+import argparse
 import compileall
 import statistics
 import subprocess
@@ -8,7 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.harness import ROOT
+from benchmarks.series import simulated_returns
 
 
 def compile_sources() -> None:
@@ -32,7 +36,7 @@ def seconds(prices: Path, seed: int, *options: str) -> float:
     return elapsed
 
 
-def main(prices: Path, repeats: int) -> None:
+def _report(prices: Path, repeats: int) -> None:
     compile_sources()
     seconds(prices, 0)  # fills the caches of kernels and fonts
     for method in ("posterior", "mle"):
@@ -42,5 +46,22 @@ def main(prices: Path, repeats: int) -> None:
         )
 
 
+def _simulated_prices(folder: Path) -> Path:
+    closes = 1000 * np.exp(np.cumsum([0, *simulated_returns(500)]) / 100)
+    days = np.datetime64("2020-01-01") + np.arange(len(closes))
+    lines = (f"{day},{close:.3f}\n" for day, close in zip(days, closes, strict=True))
+    (path := folder / "prices.csv").write_text("Date,Close\n" + "".join(lines))
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prices", type=Path, nargs="?", help="by default, 500 simulated days")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        _report((arguments.prices or _simulated_prices(Path(folder))).resolve(), arguments.repeats)
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 5)
+    main()
