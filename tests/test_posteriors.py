@@ -20,7 +20,7 @@ from smc_engine.runtime.meter import Meter
 from smc_engine.sampling.lattices import lattice_draws
 from smc_engine.sampling.mixtures import Component, Mixture, fit_mixture
 from smc_engine.sampling.moves import Population
-from smc_engine.sampling.proposals import Sample, guarded
+from smc_engine.sampling.proposals import Sample, defensive
 from smc_engine.statespace.inputs import resolve_series
 from tests.fits import LEVEL, NORMAL, PRIORS, X, Y, codes, level_log_likelihood
 from tests.oracles import assert_within
@@ -292,7 +292,7 @@ def test_a_region_that_no_particles_can_measure_is_reported(unguided, monkeypatc
 
 def test_the_errors_of_a_lattice_cover_and_beat_independent_draws():
     part = Component(np.zeros((2, 1)), np.eye(2), 5.0)
-    proposal, scores, sizes = guarded(Mixture(np.ones(1), (part,))), [], []
+    proposal, scores, sizes = defensive(Mixture(np.ones(1), (part,))), [], []
     for seed in range(60):
         draws = lattice_draws(proposal.mixture, 1000, np.random.default_rng(seed))
         points, log_proposal = proposal.place(draws)

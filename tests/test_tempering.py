@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 from benchmarks.fitting import INTEGRALS
 from benchmarks.hidden_mass import bumps, funnel, long_tails
@@ -54,6 +54,12 @@ def test_the_skewed_integral_has_its_published_value():
 
 def test_a_target_with_heavier_tails_than_the_proposal():
     assert_within(temper("-log(1 + x^2)").log_Z, math.log(math.pi))
+
+
+def test_a_formula_may_overflow_where_the_target_has_no_mass():
+    result = temper("-x^2 / 2 + log(exp(12 * x) + exp(-12 * x)) - abs(12 * x)")
+    exact = integrate.quad(lambda x: 2 * math.exp(-(x**2) / 2) * (1 + math.exp(-24 * x)), 0, 9)[0]
+    assert_within(result.Z, exact)
 
 
 def test_an_indicator_counts_the_draws_that_miss_it():

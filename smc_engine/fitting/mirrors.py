@@ -43,7 +43,7 @@ class _Mirrors:
             partners[tries, first], partners[tries, second] = second, first
             signs[tries, first] = signs[tries, second]
         rows = np.hstack([(signs < 0).sum(axis=1, keepdims=True), partners, signs])
-        distinct = np.array(sorted(set(map(tuple, rows.tolist())))[:most])
+        distinct = np.unique(rows, axis=0)[:most]
         self._partners, self._signs = np.split(distinct[:, 1:].T, 2)
 
     def images(self, point: Array) -> Array:

@@ -24,9 +24,9 @@ _TIER_RATIO, _MAX_TIERS = 4, 5  # each tier has that many times the particles of
 _LONGEST_RUNS = 2  # of the usual longest, that a run in the top tier may take
 _EDGE = 0.01  # of the posterior's mass, beyond each edge
 _EDGE_POINTS, _EDGE_RUNS = 5, 3
-_NOISY, _LOSING = 2.0, 4.0  # variances: one that calls for particles, and one that loses mass
+_NOISY, _BIASING = 2.0, 4.0  # variances: one that calls for particles, and one that loses mass
 _COLLAPSE = 8.0  # a run this far below another counts as no further
-_BEYOND_SDS, _PRIOR_TAILS = (1.0, 2.5), (0.5, 0.25, 0.05, 0.005)  # where a scan stops
+_BEYOND_SDS, _PRIOR_TAILS = (1.0, 2.5), (0.5, 0.25, 0.05, 0.005)  # where a scan places
 _WITHIN_REACH = 4.0  # a log-density this far below the posterior's usual one may still matter
 _CLOSING, _CLOSING_FAST = 0.7, 0.4  # of the gap to that, which is left with more particles
 _LEAST_LOSS = 0.01  # of the posterior's mass
@@ -70,12 +70,12 @@ class NoiseControl:
         self._likelihood, self._central_variance = objective.likelihood, 0.0
         # For a coordinate and a sign: tiers that rise in a straight line between two positions.
         self._ramps: list[tuple[_Edge, tuple[float, float], tuple[float, float]]] = []
-        self._losing: dict[tuple[int, int], Problem] = {}
+        self._noisy_edges: dict[tuple[int, int], Problem] = {}
         self._unmeasured: list[Problem] = []
 
     @property
     def problems(self) -> list[Problem]:
-        return [*self._losing.values(), *self._unmeasured]
+        return [*self._noisy_edges.values(), *self._unmeasured]
 
     def choose_particles(self, points: Array, count: int) -> None:
         """Those of the lowest tier, from two runs at each of `count` among `points`."""
@@ -166,11 +166,13 @@ class NoiseControl:
         """
         if self._likelihood.exact or not sample.ess:
             return False
-        ramps, self._losing = len(self._ramps), {}
+        ramps, self._noisy_edges = len(self._ramps), {}
         for edge in _edges(sample, self._random):
             while (variance := self._variance(edge.points)) > _NOISY + self._central_variance:
-                if variance > _LOSING + 2 * self._central_variance and self._may_lose(edge):
-                    self._losing[edge.row, edge.sign] = self._problem(edge, edge.position, True)
+                if variance > _BIASING + 2 * self._central_variance and self._may_lose(edge):
+                    self._noisy_edges[edge.row, edge.sign] = self._problem(
+                        edge, edge.position, True
+                    )
                 if (tier := self._tiers(edge.points).min() + 1.0) > self._top_tier:
                     break
                 # The noise is taken to go on growing as it has, for one more tier.
@@ -178,35 +180,35 @@ class NoiseControl:
                 self._ramps.append((edge, ends, (0, tier + 1)))
         return len(self._ramps) > ramps
 
-    def _stops(self, edge: _Edge) -> Array:
+    def _scan_positions(self, edge: _Edge) -> Array:
         near = edge.position + edge.reach / 2.3 * np.array(_BEYOND_SDS)
         far = np.quantile(self._prior_positions(edge), 1 - np.array(_PRIOR_TAILS), method="lower")
         return np.concatenate([near, far[(far > near[-1]) & np.isfinite(far)]])
 
     def _scan(self, edge: _Edge, usual: float) -> Array:
         """Points on a line out from the edge that only more particles show to be within reach."""
-        stops = self._stops(edge)
-        points = np.tile(edge.points[:, :1], len(stops))
-        points[edge.row] = edge.sign * stops
+        places = self._scan_positions(edge)
+        points = np.tile(edge.points[:, :1], len(places))
+        points[edge.row] = edge.sign * places
         logs, top = self.probe(points, 2, 0), self._top_tier
-        gaps, closing = usual - logs.max(axis=0), np.ones(len(stops))
+        gaps, closing = usual - logs.max(axis=0), np.ones(len(places))
         with np.errstate(invalid="ignore"):
-            doubtful = (gaps > _WITHIN_REACH) & ~(np.ptp(logs, axis=0) < _NOISY)
-            found = np.zeros(len(stops), bool)
+            unresolved = (gaps > _WITHIN_REACH) & ~(np.ptp(logs, axis=0) < _NOISY)
+            found = np.zeros(len(places), bool)
             for tier in range(min(2, max(top, 1)), top + 1):
-                if not doubtful.any():
+                if not unresolved.any():
                     break
-                fresh = usual - self.probe(points[:, doubtful], 1, tier)[0]
-                closing[doubtful], gaps[doubtful] = fresh / gaps[doubtful], fresh
-                if (reached := doubtful & (gaps < _WITHIN_REACH)).any():
+                fresh = usual - self.probe(points[:, unresolved], 1, tier)[0]
+                closing[unresolved], gaps[unresolved] = fresh / gaps[unresolved], fresh
+                if (reached := unresolved & (gaps < _WITHIN_REACH)).any():
                     ends = edge.position - 0.1 * edge.reach, edge.position
                     self._ramps.append((edge, ends, (0, tier + 1)))
-                found, doubtful = found | reached, doubtful & ~reached & (closing < _CLOSING)
-        if (unknown := doubtful & (closing < _CLOSING_FAST)).any():
+                found, unresolved = found | reached, unresolved & ~reached & (closing < _CLOSING)
+        if (unknown := unresolved & (closing < _CLOSING_FAST)).any():
             first = unknown.argmax()
-            valley = (gaps[:first] > _WITHIN_REACH) & ~doubtful[:first]
-            if self._may_lose(replace(edge, position=stops[first])):
-                self._unmeasured.append(self._problem(edge, stops[first], not valley.any()))
+            valley = (gaps[:first] > _WITHIN_REACH) & ~unresolved[:first]
+            if self._may_lose(replace(edge, position=places[first])):
+                self._unmeasured.append(self._problem(edge, places[first], not valley.any()))
         return points[:, found]
 
     def scan(self, sample: Sample) -> Array:

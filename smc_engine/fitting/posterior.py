@@ -23,7 +23,7 @@ from smc_engine.runtime.blocks import by_blocks
 from smc_engine.sampling.lattices import MAX_LATTICE_DIMENSION, REPLICATES, lattice_draws
 from smc_engine.sampling.mixtures import Mixture, effective_size, fit_particles
 from smc_engine.sampling.modes import mixture_of
-from smc_engine.sampling.proposals import Proposal, Sample, fit_proposal, guarded, pool
+from smc_engine.sampling.proposals import Proposal, Sample, defensive, fit_proposal, pool
 from smc_engine.sampling.restarts import needed_modes
 
 _WORK_IN_LONGEST_RUNS = 4000  # that any fit deserves
@@ -33,9 +33,9 @@ _PEAK_TAIL_SHARE = 0.12  # of a proposal that is made from the curvature at the 
 # Shares of a round's draws that are effective: one whose proposal needs no fit at all, one after
 # which rounds count towards the answer, and the least for which a guided fit is spared tempering.
 _READY, _EFFICIENT, _ON_TRACK = 0.62, 0.3, 0.05
-# Of the posterior's effective draws, those that a warmer one must get. Until then, the proposal has
+# Of the posterior's effective draws, those that a tempered one must get. Until then, the proposal has
 # not reached the end of some low ridge.
-_WARM_REACH = 0.3
+_TEMPERED_SHARE = 0.3
 _FIRST_SECONDS = 0.02  # on the first draws from the modes
 _REFIT_SECONDS = 0.15  # a round that takes longer is worth a better proposal first
 _LEAST_MODE = 7.0  # a mode this far below the heaviest in log mass is not one of several
@@ -51,9 +51,9 @@ _MANY_MODES = Problem(
 )
 
 
-def _reaches_far(proposal: Proposal, sample: Sample) -> bool:
-    warm = sample.straightened(proposal.straightening).warm_log_weights
-    return effective_size(warm) > _WARM_REACH * sample.ess
+def _covers_tails(proposal: Proposal, sample: Sample) -> bool:
+    tempered = sample.straightened(proposal.straightening).tempered_log_weights
+    return effective_size(tempered) > _TEMPERED_SHARE * sample.ess
 
 
 class Sampler:
@@ -78,7 +78,7 @@ class Sampler:
     @functools.cached_property
     def proposal(self) -> Proposal:
         """The latest. It stays this one only if the limit stops every search."""
-        return guarded(self._explorer.prior_mixture())
+        return defensive(self._explorer.prior_mixture())
 
     @property
     def problems(self) -> list[Problem]:
@@ -146,7 +146,7 @@ class Sampler:
             good = efficiency > _EFFICIENT or steady
             if good and guided:
                 return True  # its rounds go on learning, and Laplace has looked beyond the edges
-            if good and (done >= _MAX_LEARNING_ROUNDS / 2 or _reaches_far(*self._rounds[-1])):
+            if good and (done >= _MAX_LEARNING_ROUNDS / 2 or _covers_tails(*self._rounds[-1])):
                 if not self._widened(pooled, scanned):
                     return True
                 scanned = True
@@ -173,7 +173,7 @@ class Sampler:
         mixture = mixture_of(modes)
         if len(modes) > 1 and modes[1].log_mass > modes[0].log_mass - _LEAST_MODE:
             self._modes = mixture
-        self.proposal = guarded(mixture, _PEAK_TAIL_SHARE)
+        self.proposal = defensive(mixture, _PEAK_TAIL_SHARE)
         if likelihood.exact and (self._modes or likelihood.switches):
             return False
         self.noise.choose_particles(mixture.draw(20, self._random), 12)
@@ -183,7 +183,7 @@ class Sampler:
         self._efficiency = max(first.ess / len(first), 0.01)
         # Far from normal, a posterior may have a low ridge that only tempering is sure to follow.
         if likelihood.exact and not (
-            self._efficiency > _EFFICIENT and _reaches_far(self.proposal, first)
+            self._efficiency > _EFFICIENT and _covers_tails(self.proposal, first)
         ):
             return False
         if self._efficiency > _READY:
@@ -195,14 +195,14 @@ class Sampler:
         if pilot := self._explorer.pilot:
             found, search = pilot.population, self._explorer.search
             mixture = fit_particles(found.points, self._meter.tick)
-            self._rounds, self.proposal = [], guarded(mixture)
+            self._rounds, self.proposal = [], defensive(mixture)
             self.noise.choose_particles(found.points, 60)
             mixture = with_mirror_images(mixture, found, self.objective, self._random)
             needed = needed_modes(search, pilot)
             self._modes = mixture_of(needed) if needed else None
             if search.modes:
                 mixture = mixture.blend(mixture_of(search.modes), 0.5 if needed else 0.1)
-            self.proposal = guarded(mixture)
+            self.proposal = defensive(mixture)
         self._learn(self._draw(self._round_size()))
 
     def _shortfall(self, sample: Sample, wanted: float) -> float:

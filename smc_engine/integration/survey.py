@@ -19,7 +19,7 @@ from smc_engine.runtime.blocks import BLOCK_NUMBERS, by_blocks
 from smc_engine.runtime.machines import Evaluator
 from smc_engine.runtime.meter import Meter
 from smc_engine.sampling.climbing import climb
-from smc_engine.sampling.modes import ModeSearch, climbing_evaluations, first_scales
+from smc_engine.sampling.modes import LogDensity, ModeSearch, climbing_evaluations, first_scales
 
 # The work on the terms, on the whole target's climbs, and on the draws of the widest sweep.
 _TERM_SECONDS, _CLIMBING_SECONDS, _SWEEP_SECONDS = 0.5, 0.05, 0.3
@@ -101,10 +101,14 @@ class Survey:
 
         return climb(height, starts, scales, _TERM_ROUNDS, shared=False).points
 
+    def log_density(self, meter: Meter) -> LogDensity:
+        """The target's, which is -inf where it overflows or the proposal has no density."""
+        whole = self._heights(self._whole, meter)
+        return lambda points: whole(points)[0]
+
     def run(self, draw: Callable[[int], Array], found: Array, meter: Meter) -> ModeSearch:
         """`draw` is the proposal's, and `found` are points where the target has mass."""
-        whole = self._heights(self._whole, meter)
-        search = ModeSearch(lambda points: whole(points)[0], draw)
+        search = ModeSearch(self.log_density(meter), draw)
         if self._terms:
             scales = first_scales(found[:, :500])
             starts = found[:, np.linspace(0, found.shape[1] - 1, self._term_count).astype(int)]

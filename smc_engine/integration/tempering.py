@@ -41,7 +41,7 @@ _ARRAYS = 7  # of a population's size, alive at once during a move
 
 
 def _score_program(target: Density, proposal: Family) -> Program:
-    """The proposal's log-density, the target's less that, and the target's. Outside the proposal, -inf."""
+    """The proposal's log-density, and the target's less that. Outside the proposal, -inf."""
     graph = Graph()
     x = graph.input(0, target.dimension)
     names = {"base": proposal.log_density(graph, x), "target": target.log_density(graph, x)}
@@ -50,7 +50,7 @@ def _score_program(target: Density, proposal: Family) -> Program:
     check = Check("the log-density at a sampled point", requirement, target.place)
     graph.require(top, -math.inf, sys.float_info.max, check, None)
     ratio = formula(graph, "where(top > -inf, top - base, -inf)", {"top": top, "base": base})
-    return assemble(graph, [base, ratio, top])
+    return assemble(graph, [base, ratio])
 
 
 def _problems(run: Tempered, route: Route, count: int) -> Iterator[Problem]:
@@ -136,11 +136,8 @@ def by_tempering(
         check_coverage(target, proposal, control)
         meter, draw, evaluate = Meter(control, cost), sampler(proposal), Evaluator(program)
 
-        def rows(points: Array) -> Array:
-            return evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
-
         def score(points: Array, _: np.random.Generator) -> tuple[Array, Array]:
-            log_base, log_ratio = rows(points)[:2]
+            log_base, log_ratio = evaluate(points, 0, meter.spend(point_seconds * points.shape[1]))
             return log_base, log_ratio
 
         bridge = Bridge(lambda size, random: draw(size, draw_key(random), meter.spend(0)), score)
@@ -151,9 +148,9 @@ def by_tempering(
             meter.expect(survey.seconds, share=0.1)
             return survey.run(lambda size: bridge.draw(size, random), found, meter)
 
-        route = find_route(
-            bridge, lambda points: rows(points)[2], search, (rough, effort), random, meter
-        )
+        # Later bases have very heavy tails, far out in which a sound formula may overflow.
+        log_target = survey.log_density(meter)
+        route = find_route(bridge, log_target, search, (rough, effort), random, meter)
         pilot = route.pilot
         stages, run = pilot.stages, Tempered(np.full(ISLANDS, -np.inf), 0.0, math.nan)
         if pilot.alive:

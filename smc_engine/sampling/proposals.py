@@ -59,7 +59,7 @@ class Proposal:
         return 1e-9 * count * (100 + 25 * size + parts * (30 + 4 * size))
 
 
-def guarded(mixture: Mixture, share: float = TAIL_SHARE) -> Proposal:
+def defensive(mixture: Mixture, share: float = TAIL_SHARE) -> Proposal:
     return Proposal(mixture.blend(mixture.widened(), share))
 
 
@@ -81,8 +81,8 @@ class Sample:
         return effective_size(self.log_weights)
 
     @property
-    def warm_log_weights(self) -> Array:
-        """For a warmer posterior, which fills the ridges and plateaus that carry the means' errors."""
+    def tempered_log_weights(self) -> Array:
+        """For a tempered target, which fills the ridges and plateaus that carry the means' errors."""
         temperature = 1 - 0.55 * min(1, math.sqrt(3 / len(self.points)))
         return temperature * self.log_target - self.log_proposal
 
@@ -146,7 +146,7 @@ def pool(rounds: Sequence[tuple[Proposal, Sample]], tick: Tick) -> Sample:
     return replace(whole, log_proposal=log_sum(np.array(parts)))
 
 
-def _shared_out(mixture: Mixture, points: Array, weights: Array, tick: Tick) -> Mixture:
+def _with_fitted_shares(mixture: Mixture, points: Array, weights: Array, tick: Tick) -> Mixture:
     """With the shares that suit the weighted points, by expectation-maximization."""
     memberships = normalized(mixture.each_point(mixture.log_parts, points, tick))
     growth = np.ones(len(mixture.shares))
@@ -188,7 +188,7 @@ def fit_proposal(
     straightening = Straightening() if modes else fit_straightening(points, normalized(own), tick)
     body = fit_mixture(straightening.straighten(points)[0], own, tick)
     straight = sample.straightened(straightening)
-    tails = fit_mixture(*flattened(straight.points, straight.warm_log_weights), tick)
+    tails = fit_mixture(*flattened(straight.points, straight.tempered_log_weights), tick)
     if modes:
-        body = _shared_out(body.blend(modes, _MODE_SHARE), points, normalized(own), tick)
-    return Proposal(body.blend(guarded(tails).mixture, TAIL_SHARE), straightening)
+        body = _with_fitted_shares(body.blend(modes, _MODE_SHARE), points, normalized(own), tick)
+    return Proposal(body.blend(defensive(tails).mixture, TAIL_SHARE), straightening)
