@@ -33,7 +33,8 @@ _MODE_SHARE = 0.4  # for the modes that were climbed, until the draws show what 
 _KEPT_SHARE = 0.2  # of its first share, that a component keeps whatever the draws show
 _SHARING_ROUNDS = 4
 _MOST_FITTED = 400  # points, for each coordinate and a few more
-_MOST_LATTICE_GAIN = 8  # an ess above it comes from a heavy tail, whose sd means little
+# In variance, over independent draws. A few replicates that agree by luck would claim more.
+_MOST_LATTICE_GAIN = 4
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,10 @@ class Sample:
             mean = values @ weights
             offsets = np.where(weights > 0, values - mean, 0)
             variance, pulls = offsets**2 @ weights, offsets * weights
+            error = pulls @ pulls
             if self.lattice:
-                error = REPLICATES * pulls.reshape(-1, REPLICATES).sum(axis=0).var(ddof=1)
-            else:
-                error = pulls @ pulls
+                between = REPLICATES * pulls.reshape(-1, REPLICATES).sum(axis=0).var(ddof=1)
+                error = max(between, error / _MOST_LATTICE_GAIN)
             ess = float(variance / error if error > 0 else 1 / (weights @ weights))
         ess = min(ess, len(self) * (_MOST_LATTICE_GAIN if self.lattice else 1))
         return (
