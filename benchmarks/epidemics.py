@@ -191,7 +191,7 @@ def compare_exact(folder: Path, seeds: range) -> bool:
             f"{reliable} | {gap:.3f} | {close} | {factors.max() - 1:.0%} | {owned} | {seconds:.1f}"
         )
         print(f"| {name} | {row} |", flush=True)
-        missed |= gap > 0.1 or min(reliable, owned) < len(seeds)
+        missed |= bool(gap > 0.1 or min(reliable, owned) < len(seeds))
     return missed
 
 

@@ -29,10 +29,13 @@ _TEMPERATURE_IN_SDS, _LEAST_TEMPERATURE = 2.5, 0.5
 # The peak is found once no more is to be expected than this, plus this share of a run's variance.
 _GAIN, _GAIN_IN_VARIANCES = 0.04, 0.2
 # The sds are rough if three standard errors pass a tenth. A polynomial then tends to misfit as well,
-# so five are reported.
-_ROUGH_SD_ERROR, _REPORTED_ERRORS = math.log(1.1) / 3, 5
+# so five are reported. The search aims lower, since it stops when an error happens to look small.
+_ROUGH_SD_ERROR, _REPORTED_ERRORS, _WANTED_SD_ERROR = math.log(1.1) / 3, 5, math.log(1.1) / 4
 # In longest runs: the work after which rough sds will do, then a flat direction, and then anything.
-_PRECISE_WORK, _CURVED_WORK, _MAX_WORK, _MAX_ROUNDS = 55, 200, 400, 20
+_PRECISE_WORK, _CURVED_WORK, _MAX_WORK, _MAX_ROUNDS = 55, 200, 400, 30
+_FIRST_STRETCH = (
+    1.5  # of the axes that are given: a design shrinks in one round, but grows in several
+)
 _FLAT = 5.0  # the least sd of a logarithm or a logit that more work could not make useful
 _LOOSE = 1.0  # the sd of a logarithm or a logit, given the others, above which its bounds are tried
 _LADDER, _LADDER_RUNS = np.array([-16, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 16]), 4  # by these steps
@@ -58,11 +61,12 @@ class _Survey:
         offsets = axes @ random.standard_normal((axes.shape[1], self.batch))
         self.design = self.placed((point[:, None] + offsets)[self.free])
         self.surface: Surface | None = None
+        self.sd_error = math.inf  # the largest relative standard error
 
     @property
     def batch(self) -> int:
         quadratic = math.comb(int(self.free.sum()) + 2, 2)
-        return max(16 + round(1.2 * quadratic), len(self.heights) // 2)
+        return max(16 + round(1.2 * quadratic), len(self.heights) // 4)
 
     def placed(self, coordinates: Array, others: Array | None = None) -> Array:
         """Whole points, from columns of the free coordinates."""
@@ -91,8 +95,8 @@ class _Survey:
         wanted = min(max(short, _FINEST_VARIANCE), _VARIANCE)
         if (first := len(self.heights) == _CENTRE_RUNS) or self.variance > 4 * _VARIANCE:
             self.variance = likelihood.aim(self.variance, wanted, 8, _PATIENCE)
-        if first:  # the axes that were given allow for no noise
-            self.stretch(max(1, self.variance) ** 0.25)
+        if first:
+            self.stretch(max(_FIRST_STRETCH, self.variance**0.25))
         if likelihood.particles != before:
             self.points, self.heights = self.points[:, :0], self.heights[:0]
 
@@ -129,7 +133,8 @@ class _Survey:
         ahead, behind = (space.values(self.placed(peaks + s))[0] for s in (step, -step))
         logs = np.log(sds * abs(space.rows(ahead - behind, names)) + 1e-300)
         errors = np.quantile(abs(logs[:, 1:] - logs[:, :1]), 0.68, axis=1)
-        if errors.max() > _ROUGH_SD_ERROR:
+        self.sd_error = errors.max()
+        if self.sd_error > _ROUGH_SD_ERROR:
             factors = np.exp(np.minimum(_REPORTED_ERRORS * errors, math.log(100)))
             rough = [
                 f"{k:.2f} for {name}" for name, k in zip(names, factors, strict=True) if k > 1.1
@@ -192,7 +197,8 @@ def noisy_peaks(
             peak = peak if survey.surface else None
             continue
         doubtful = abs(peak.flat[survey.bounded]).max(axis=0, initial=0) < _FLAT
-        enough = _CURVED_WORK if doubtful.any() else _PRECISE_WORK if peak.problems else 0
+        imprecise = not peak.flat.size and survey.sd_error > _WANTED_SD_ERROR
+        enough = _CURVED_WORK if doubtful.any() else _PRECISE_WORK if imprecise else 0
         if peak.converged and work > enough:
             break
     likelihood.aim(survey.variance, _VARIANCE, 8, _HEIGHT_PATIENCE)
