@@ -206,7 +206,7 @@ def fit_straightening(points: Array, weights: Array, tick: Tick) -> Straightenin
             if not (step := fit(points, weights, tick)):
                 break
             straight, log_volumes = step.straighten(points)
-            after = _log_volume(straight, weights) + log_volumes @ weights
+            after = _log_volume(straight, weights) + float(log_volumes @ weights)
             if not _log_volume(points, weights) - after > least:
                 break
             steps.append(step)
