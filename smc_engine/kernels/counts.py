@@ -41,7 +41,7 @@ from smc_engine.kernels.vector_math import (
 
 Values: TypeAlias = tuple[Floats, int]  # as `read` takes them
 
-# Below this mean of the rarer outcome, adding up is quicker than the expansion and its doubts.
+# Below this mean of the rarer outcome, adding up is quicker than the expansion and its near misses.
 SMALL_MEAN = 5.0
 # A block whose means straddle that is added up whole if all are below this, to spare it both ways.
 _SMALL_BLOCK_MEAN = 12.0
@@ -95,7 +95,7 @@ def _from_nearer_tail(n: Pack, p: Pack, level: Pack) -> Pack:
 
 @inline
 def _expand(mean: Pack, p: Pack, z: Pack) -> tuple[Pack, Pack]:
-    """The count at the normal quantile z, and a number that is positive if it is in doubt."""
+    """The count at the normal quantile z, and a number that is positive if it may be one off."""
     q, square = 1.0 - p, z * z
     variance, skew, pq = mean * q, q - p, p * q
     inverse = 1.0 / sqrt(variance)
@@ -108,10 +108,12 @@ def _expand(mean: Pack, p: Pack, z: Pack) -> tuple[Pack, Pack]:
     spread = multiply_add(variance, z, multiply_add(inverse, third, second))
     offset = multiply_add(inverse, spread, offset)
     error = multiply_add(square * square, square * _TAIL_ERROR, _ERROR) * inverse
-    doubt = multiply_add(absolute(offset - nearest(offset)), -variance, error)
+    ambiguity = multiply_add(absolute(offset - nearest(offset)), -variance, error)
     # Plain numbers, since a mask that outlives a branch is slow on processors without AVX-512.
-    doubt = select(variance < _ROUNDING_VARIANCE, select(mean >= SMALL_MEAN, doubt, 0.0), 0.0)
-    return at_least(whole + floor(offset), 0.0), doubt
+    ambiguity = select(
+        variance < _ROUNDING_VARIANCE, select(mean >= SMALL_MEAN, ambiguity, 0.0), 0.0
+    )
+    return at_least(whole + floor(offset), 0.0), ambiguity
 
 
 @inline
@@ -130,10 +132,10 @@ def _restored(n: Pack, chance: Pack, count: Pack) -> Pack:
 def at_large_means(n: Pack, chance: Pack, level: Pack, z: Pack) -> Pack:
     """z is the level's normal quantile. Lanes with small means get any number."""
     p = _rarer(chance)
-    count, doubt = _expand(n * p, p, z * copysign(1.0, 0.5 - chance))
-    if any_of(doubt > 0.0):
-        summed = _from_nearer_tail(select(doubt > 0.0, n, 0.0), p, _oriented(chance, level))
-        count = select(doubt > 0.0, summed, count)
+    count, ambiguity = _expand(n * p, p, z * copysign(1.0, 0.5 - chance))
+    if any_of(ambiguity > 0.0):
+        summed = _from_nearer_tail(select(ambiguity > 0.0, n, 0.0), p, _oriented(chance, level))
+        count = select(ambiguity > 0.0, summed, count)
     return _restored(n, chance, count)
 
 
