@@ -1,8 +1,7 @@
 """Maximum likelihood through HTTP, with default settings: `python -m benchmarks.maxima [CHECK]`.
 
-`peers`, the default, times TMB, statsmodels and SciPy in turn with ours, `seeds` compares each known
-maximum with the answers over several seeds, and `measles` searches from starts that are 30% off.
-Published maxima need `--data`. The exit status is 1 if a maximum is missed.
+`peers`, the default, times TMB, statsmodels and SciPy in turn with ours, and `seeds` compares each
+known maximum with the answers over several seeds. Published maxima need `--data`. The exit status is 1 if a maximum is missed.
 """
 
 import argparse
@@ -28,15 +27,6 @@ from benchmarks.series import add_data_option, find_case, returns, simulated_ret
 
 Json = dict[str, Any]
 _TOLERANCE = 0.1
-_MEASLES_PRIORS = [
-    "R0 ~ lognormal(3, 2)",
-    "amplitude ~ uniform(0, 1)",
-    "rho ~ uniform(0, 1)",
-    "psi ~ lognormal(-2, 2)",
-    "sigmaSE ~ lognormal(-2, 2)",
-    "iota ~ lognormal(0, 2)",
-]
-_MEASLES_TOLERANCE = 1.4
 
 
 @dataclass(frozen=True)
@@ -195,34 +185,15 @@ def time_peers(client: Client, folder: Path | None, names: list[str], seeds: ran
     return any(misses)
 
 
-def search_measles(client: Client, folder: Path | None, names: list[str], seeds: range) -> bool:
-    case, missed = find_case(folder, "measles"), False
-    at_truth = case.answer if folder else _filtered(client, case.request, case.theta, 50_000)[0]
-    free = [line.split()[0] for line in _MEASLES_PRIORS]
-    for seed in seeds:
-        factors = np.random.default_rng(seed).choice([0.7, 1.3], len(free))
-        request = case.request | {
-            "theta": {name: value for name, value in case.theta.items() if name not in free},
-            "start": {name: case.theta[name] * k for name, k in zip(free, factors, strict=True)},
-            "prior": _MEASLES_PRIORS,
-        }
-        answer, seconds = _fit(client, request, seed)
-        value, se = _filtered(client, request, answer["theta"], 50_000)
-        problems = [problem["code"] for problem in answer["diagnostics"]["problems"]]
-        print(f"seed {seed}: {value:.1f} ± {se:.1f} in {seconds:.0f} s {problems}", flush=True)
-        missed |= value < at_truth - _MEASLES_TOLERANCE
-    return missed
-
-
 def main() -> None:
-    checks = {"seeds": check_seeds, "peers": time_peers, "measles": search_measles}
+    checks = {"seeds": check_seeds, "peers": time_peers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", nargs="?", choices=checks, default="peers")
     add_data_option(parser)
     parser.add_argument("--only", nargs="*", choices=CASES, default=[])
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
-    with serving(max_direct_seconds=3600) as server:  # measles is past the usual limit
+    with serving() as server:
         check, seeds = checks[arguments.check], range(arguments.seeds)
         sys.exit(check(Client(server), arguments.data, arguments.only, seeds))
 

@@ -45,7 +45,7 @@ class Posterior:
         searching = 8.0 * population * (len(space.names) + _SEARCH_ARRAYS * dimension + 60)
         # Searching may take only a share of a limit, and the draws are at least as many as the ESS.
         searched = exploring_seconds(planned, dimension) * (
-            1.5 + bool(planned.exact or planned.guides)
+            1.5 + (planned.exact or planned.guidable)
         )
         self.cost = Cost(
             searched + planned.cost(self._ess).seconds + summary_seconds(names, self._ess),

@@ -50,9 +50,12 @@ def exploring_seconds(likelihood: Likelihood, dimension: int) -> float:
     if likelihood.exact:
         climbers = _climbers(likelihood, dimension, _CLIMBING_SECONDS, _FEWEST_CLIMBERS)
         return 0.02 + climbing_evaluations(dimension, climbers) * _each_seconds(likelihood)
-    if guides := likelihood.guides:
-        climbing = guides.cost(climbing_evaluations(dimension, _GUIDED_CLIMBERS))
-        return likelihood.cost(_PLAIN_RUNS).seconds + climbing.seconds
+    if (
+        likelihood.guidable
+    ):  # Laplace's value costs about a plain run, and its own cost needs a guide
+        return likelihood.cost(
+            _PLAIN_RUNS + climbing_evaluations(dimension, _GUIDED_CLIMBERS)
+        ).seconds
     return tempering_seconds(likelihood, dimension)
 
 

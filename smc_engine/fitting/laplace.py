@@ -65,14 +65,16 @@ class _LaplaceSearch(Search):
         self.anchor(end.point)
         return super().examine(end)
 
-    def _ascend(self, origin: Array, peak: Place | None) -> Place:
-        """Ends at the `peak`, if it comes onto its slopes."""
+    def _ascend(self, origin: Array, peak: Place | None) -> Place | None:
+        """Ends at the `peak`, if it comes onto its slopes. None if the origin has no mode."""
         from scipy import optimize  # a quarter of a second, which few requests need
 
         size, steps = len(origin), _SCALING_STEP * self.starts.widths
         self.anchor(origin)
         cross = np.hstack([np.zeros((size, 1)), np.diag(steps), -np.diag(steps)])
         height, *sides = self.heights(origin[:, None] + cross)
+        if height == -np.inf:
+            return None
         bends = abs(np.reshape(sides, (2, size)).sum(axis=0) - 2 * height)
         units = _FIRST_STEP * steps / np.sqrt(bends.clip(_SCALING_STEP**2, 1e12))
         difference, likelihood = _DIFFERENCE / _FIRST_STEP, self.objective.likelihood
@@ -114,7 +116,8 @@ class _LaplaceSearch(Search):
     def climb(self, points: Array, heights: Array) -> None:
         for point in points.T:
             peak = max(self.ends, key=lambda end: end.height, default=None)
-            self.ends.append(self._ascend(point, peak))
+            if end := self._ascend(point, peak):
+                self.ends.append(end)
 
     def _shift(self, peak: Peak) -> Array | None:
         """From Laplace's peak to the true one, in sds, if the difference is linear.

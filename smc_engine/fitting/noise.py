@@ -18,7 +18,7 @@ from smc_engine.sampling.proposals import Sample
 
 # The variance of the log-likelihood that gives the most effective draws for the work. Most of a
 # guided run's work is on its guide, so its particles come cheap.
-_BEST_VARIANCE = {"sqmc": 0.28, "guided": 0.08}
+_BEST_VARIANCE = {"sqmc": 0.28, "guided": 0.2}
 _PLAIN_BEST_VARIANCE = 0.6
 _TIER_RATIO, _MAX_TIERS = 4, 5  # each tier has that many times the particles of the last
 _LONGEST_RUNS = 2  # of the usual longest, that a run in the top tier may take

@@ -5,13 +5,13 @@ shaped. So the answer is exact up to Monte Carlo error whatever the filter's num
 The first rounds are left out of it, until the proposal is good.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from smc_engine.caching import cached_property
 from smc_engine.fitting.exploring import Explorer
 from smc_engine.fitting.mirrors import with_mirror_images
 from smc_engine.fitting.noise import NoiseControl
@@ -75,7 +75,7 @@ class Sampler:
         self._budget, self._limited = min(deserved, self._meter.left), self._meter.left < deserved
         self.search_cut = False  # by the limit
 
-    @functools.cached_property
+    @cached_property
     def proposal(self) -> Proposal:
         """The latest. It stays this one only if the limit stops every search."""
         return defensive(self._explorer.prior_mixture())

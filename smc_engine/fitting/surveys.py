@@ -196,9 +196,9 @@ def noisy_peaks(
             survey = survey.look_towards_bounds(rows[0])
             peak = peak if survey.surface else None
             continue
-        doubtful = abs(peak.flat[survey.bounded]).max(axis=0, initial=0) < _FLAT
+        resolvable = abs(peak.flat[survey.bounded]).max(axis=0, initial=0) < _FLAT
         imprecise = not peak.flat.size and survey.sd_error > _WANTED_SD_ERROR
-        enough = _CURVED_WORK if doubtful.any() else _PRECISE_WORK if imprecise else 0
+        enough = _CURVED_WORK if resolvable.any() else _PRECISE_WORK if imprecise else 0
         if peak.converged and work > enough:
             break
     likelihood.aim(survey.variance, _VARIANCE, 8, _HEIGHT_PATIENCE)

@@ -1,6 +1,5 @@
 """Mixtures of Student t distributions, fitted to weighted points. Points are columns."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.results import Array
 from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 
@@ -46,11 +46,11 @@ class Component:
     factor: Array  # a square root of the scale matrix; flat if that is diagonal
     df: float
 
-    @functools.cached_property
+    @cached_property
     def _inverse(self) -> Array:
         return np.asarray(np.linalg.inv(self.factor), float)
 
-    @functools.cached_property
+    @cached_property
     def log_volume(self) -> float:
         return float(np.log(self.factor if self.factor.ndim == 1 else self.factor.diagonal()).sum())
 

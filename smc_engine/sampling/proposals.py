@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from smc_engine.caching import cached_property
 from smc_engine.results import Array, Estimate
 from smc_engine.runtime.blocks import Tick, by_blocks, unwatched
 from smc_engine.runtime.meter import Meter
@@ -94,7 +95,7 @@ class Sample:
         runs = self.log_weights.reshape(-1, REPLICATES)
         return log_mean(log_sum(runs) - math.log(len(runs)))
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> Array:
         return normalized(self.log_weights)
 

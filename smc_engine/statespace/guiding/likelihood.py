@@ -21,8 +21,10 @@ from smc_engine.statespace.methods.guided import Guided
 from smc_engine.statespace.run import FilterRun
 
 # What is left to gain at a mode. The determinant errs by about its root, so differences need it small.
-_FOR_LAPLACE, _ROUGHLY = 1e-11, 1e-2
+# A guide takes one more step in any case.
+_FOR_LAPLACE, _ROUGHLY = 1e-11, 1.0
 _ROUGH_ITERATIONS = 12  # a θ whose mode takes longer is far from the anchor's, and seldom better
+_LARGEST_GAP = 50.0  # by which a run can exceed Laplace's value, beside 1 for each step
 _WARM_ITERATIONS = 4  # usual, for estimates of work
 
 
@@ -32,7 +34,7 @@ class Estimates:
 
     log_likelihoods: Array
     least_ess_shares: Array  # of N, over the steps. Under about 0.1 the guide may have misled.
-    laplace: Array  # to about 0.1, since the search stops early
+    laplace: Array  # to about 1, since the search stops early
 
 
 class GuidedLikelihood:
@@ -118,7 +120,7 @@ class GuidedLikelihood:
     def laplace(
         self, parameters: Array, control: Control = UNLIMITED, rough: bool = False
     ) -> Array:
-        """Smooth in θ to about 1e-6 or, if `rough`, within about 0.1 and NaN far from the anchor."""
+        """Smooth in θ to about 1e-6 or, if `rough`, within about 1 and NaN far from the anchor."""
         keys = np.zeros(len(parameters), np.uint64)
         return self._work(parameters, keys, 0, _ROUGHLY if rough else _FOR_LAPLACE, control).laplace
 
@@ -130,7 +132,11 @@ class GuidedLikelihood:
         control: Control = UNLIMITED,
     ) -> Estimates:
         """One guided filter at each θ."""
-        return self._work(parameters, keys, particles, _ROUGHLY, control)
+        found = self._work(parameters, keys, particles, _ROUGHLY, control)
+        # A run so far above Laplace's value has lost its digits, as happens next to a unit root.
+        lost = found.log_likelihoods > found.laplace + _LARGEST_GAP + self._data.steps
+        found.log_likelihoods[lost], found.least_ess_shares[lost] = np.nan, 0
+        return found
 
     def _filter(self, search: Search, particles: int) -> FilterRun:
         if search not in self._runs or self._runs[search].design.count != particles:
