@@ -1,7 +1,8 @@
 """Maximum likelihood through HTTP, with default settings: `python -m benchmarks.maxima [CHECK]`.
 
 `peers`, the default, times TMB, statsmodels and SciPy in turn with ours, and `seeds` compares each
-known maximum with the answers over several seeds. Published maxima need `--data`. The exit status is 1 if a maximum is missed.
+known maximum with the answers over several seeds. Published maxima need `--data`.
+The exit status is 1 if a maximum is missed.
 """
 
 import argparse

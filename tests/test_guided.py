@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from smc_engine import DEFAULT_LIMITS, Control, SmcError, particle_filter, simulate, smooth
 from smc_engine.runtime.seeds import draw_keys
@@ -185,3 +186,14 @@ def test_a_search_can_be_stopped_within_one_pass(monkeypatch):
         search.write(1, Control(on_progress=stop))
     assert (costs[0] != before[0]).any()
     assert (costs[-1] == before[-1]).all()
+
+
+@pytest.mark.parametrize("sd", [15, 30])
+def test_a_sigma_point_far_up_an_exponential_does_not_spoil_the_guide(sd):
+    """The state is all but x[0] with alternating signs, so the likelihood is one integral."""
+    theta = [-1 + 1e-12, sd * math.sqrt(2e-12), 1e4]
+    likelihood, row = anchored("stochastic-volatility", theta, series := returns(30))
+    starts, signs = np.linspace(-25, 25, 2001), (-1.0) ** np.arange(1, 31)
+    logs = stats.norm.logpdf(series, 0, 1e4 * np.exp(np.outer(starts, signs) / 2)).sum(axis=1)
+    exact = special.logsumexp(logs + stats.norm.logpdf(starts, 0, sd), b=0.025)
+    assert special.logsumexp(estimates(likelihood, row), b=1 / 40) == pytest.approx(exact, abs=0.2)

@@ -33,9 +33,8 @@ _GAIN, _GAIN_IN_VARIANCES = 0.04, 0.2
 _ROUGH_SD_ERROR, _REPORTED_ERRORS, _WANTED_SD_ERROR = math.log(1.1) / 3, 5, math.log(1.1) / 4
 # In longest runs: the work after which rough sds will do, then a flat direction, and then anything.
 _PRECISE_WORK, _CURVED_WORK, _MAX_WORK, _MAX_ROUNDS = 55, 200, 400, 30
-_FIRST_STRETCH = (
-    1.5  # of the axes that are given: a design shrinks in one round, but grows in several
-)
+# Of the axes that are given: a design shrinks in one round, but grows in several.
+_FIRST_STRETCH = 1.5
 _FLAT = 5.0  # the least sd of a logarithm or a logit that more work could not make useful
 _LOOSE = 1.0  # the sd of a logarithm or a logit, given the others, above which its bounds are tried
 _LADDER, _LADDER_RUNS = np.array([-16, -8, -5, -3, -1.5, 0, 1.5, 3, 5, 8, 16]), 4  # by these steps

@@ -108,19 +108,46 @@ def _fill_lane(stretch: Stretch, step: int, point: int, lane: Floats, shift: Flo
 
 
 @inline
-def _take_lane(stretch: Stretch, step: int, point: int, points: int, lane: Floats) -> float:
-    """Returns the step's cost at point 0, and else nothing."""
+def _narrowing(stretch: Stretch, step: int, added: Floats, column: Floats) -> float:
+    """The mean of an `added` curvature along the guide's axes, whose own curvature is 1."""
+    size, total = stretch.noises + stretch.states, 0.0
+    for axis in range(size):
+        spread_column(stretch, step, axis, column)
+        for a in range(size):
+            part = 0.5 * added[a * (size + 1)] * column[a]
+            for b in range(a):
+                part += added[a * size + b] * column[b]
+            total += 2.0 * part * column[a]
+    return total / size
+
+
+@inline
+def _add_sigma_point(stretch: Stretch, step: int, point: int, lane: Floats) -> None:
+    """After the last, the step's costs become the points' average.
+
+    Not so if that would more than double the guide's curvature. A point has then met a wall, such as an
+    exponential's, where no particle has weight, and the guide would be far too narrow.
+    """
+    size, changes, places = stretch.noises + stretch.states, stretch.changes, stretch.places
+    costs = stretch.costs + step * (size + 1) * size
+    for output in range(stretch.move_count, stretch.derivatives):
+        place = places[output]
+        change = _POINT_WEIGHT * (lane[output * EXPANSION_LANES] - costs[place])
+        changes[place] = change + changes[place] if point > 1 else change
+    if point == 2 * size and _narrowing(stretch, step, changes, changes + (size + 1) * size) < 1.0:
+        for output in range(stretch.move_count, stretch.derivatives):
+            costs[places[output]] += changes[places[output]]
+
+
+@inline
+def _take_centre(stretch: Stretch, step: int, lane: Floats) -> float:
+    """Returns the step's cost."""
     size, places = stretch.noises + stretch.states, stretch.places
     moves, costs = moves_at(stretch, step), stretch.costs + step * (size + 1) * size
-    if point:
-        for output in range(stretch.move_count, stretch.derivatives):
-            costs[places[output]] += _POINT_WEIGHT * lane[output * EXPANSION_LANES]
-        return 0.0
     for output in range(stretch.move_count):
         moves[places[output]] = lane[output * EXPANSION_LANES]
-    weight = 1.0 - (points - 1) * _POINT_WEIGHT
     for output in range(stretch.move_count, stretch.derivatives):
-        costs[places[output]] = weight * lane[output * EXPANSION_LANES]
+        costs[places[output]] = lane[output * EXPANSION_LANES]
     cost: float = lane[stretch.derivatives * EXPANSION_LANES]
     for i in range(stretch.noises):
         cost += 0.5 * noises_at(stretch, stretch.trial, step)[i] ** 2
@@ -145,7 +172,10 @@ def _expand_stretch(stretch: Stretch, scratch: Floats, averaging: int) -> float:
         execute(machine.body, frame, machine.uniforms)
         step, point = first // points, first % points
         for lane in range(live):
-            cost += _take_lane(stretch, step, point, points, outputs + lane)
+            if point:
+                _add_sigma_point(stretch, step, point, outputs + lane)
+            else:
+                cost += _take_centre(stretch, step, outputs + lane)
             step, point = (step, point + 1) if point + 1 < points else (step + 1, 0)
     return cost
 

@@ -45,6 +45,7 @@ class Stretch(Struct):
     places: Integers  # of those entries
     move_count: int
     derivatives: int
+    changes: Floats  # that averaging makes to one step's `costs`, and a spare row
     series: Floats
     series_rows: int
     series_stride: int

@@ -24,7 +24,6 @@ from smc_engine.statespace.run import FilterRun
 # A guide takes one more step in any case.
 _FOR_LAPLACE, _ROUGHLY = 1e-11, 1.0
 _ROUGH_ITERATIONS = 12  # a θ whose mode takes longer is far from the anchor's, and seldom better
-_LARGEST_GAP = 50.0  # by which a run can exceed Laplace's value, beside 1 for each step
 _WARM_ITERATIONS = 4  # usual, for estimates of work
 
 
@@ -132,11 +131,7 @@ class GuidedLikelihood:
         control: Control = UNLIMITED,
     ) -> Estimates:
         """One guided filter at each θ."""
-        found = self._work(parameters, keys, particles, _ROUGHLY, control)
-        # A run so far above Laplace's value has lost its digits, as happens next to a unit root.
-        lost = found.log_likelihoods > found.laplace + _LARGEST_GAP + self._data.steps
-        found.log_likelihoods[lost], found.least_ess_shares[lost] = np.nan, 0
-        return found
+        return self._work(parameters, keys, particles, _ROUGHLY, control)
 
     def _filter(self, search: Search, particles: int) -> FilterRun:
         if search not in self._runs or self._runs[search].design.count != particles:

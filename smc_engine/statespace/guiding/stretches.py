@@ -95,6 +95,7 @@ class Calculus:
             places=self.places,
             move_count=self.move_count,
             derivatives=len(self.places),
+            changes=np.zeros((self.size + 2, self.size)),
             series_rows=steering.first_row,
             guide=np.zeros((steering.table_rows, steps + TABLE_STEPS)),
             guide_stride=steps + TABLE_STEPS,
