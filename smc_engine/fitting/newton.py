@@ -165,7 +165,8 @@ class _Climbers:
         self.probes[own] = axes * wanted.clip(_MAX_SHRINKAGE, _MAX_GROWTH)[:, None]
         scaled = (abs(np.log(wanted)).max(axis=1) < math.log(_SCALED) / 2) & ~blocked
         self.gains[own[~scaled]] = np.inf
-        enough_each = np.maximum(enough, _HOPELESS * (self.heights.max() - self.heights[own]))
+        lags = self.heights.max() - self.heights[own]
+        enough_each = np.where(lags > 0, np.maximum(enough, _HOPELESS * lags), self.surface.enough)
         idle = self.heights[own] - before < enough_each
         self._idle[own] = idle * (self._idle[own] + 1 + scaled)
         arrived = idle & (self.gains[own] < enough_each)
@@ -173,7 +174,10 @@ class _Climbers:
 
 
 def climb(surface: Surface, starts: Sequence[Place], enough: float) -> list[Place]:
-    """Until all have less than `enough` to gain, are stuck, or are on the slopes of one that has."""
+    """Until all have less than `enough` to gain, are stuck, or are on the slopes of one that has.
+
+    The highest goes on to the surface's own tolerance, which costs little beside the others.
+    """
     group, leaders = _Climbers(surface, starts), np.arange(len(starts))
     with np.errstate(all="ignore"):
         for _ in range(_MAX_ITERATIONS):

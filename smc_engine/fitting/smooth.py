@@ -69,7 +69,7 @@ class Search:
     # For the `Surface`. Probes are then a fiftieth of an sd long.
     depth, enough, lengths = 4e-4, 1e-5, tuple[float, ...]((0.4, 1.0, 2.0, 5.0))
     fewest_climbers, more_climbers = _CONFIRMED, _THOROUGH  # in the first round, and in the second
-    draws_each = 12  # that are screened for a climber, at least
+    draws_each = 10  # that are screened for a climber, at least
 
     @classmethod
     def first_round(
